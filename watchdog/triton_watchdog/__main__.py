@@ -1,0 +1,3 @@
+from triton_watchdog.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""Turns a class of settings into flags."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from click.core import ParameterSource
+from pydantic.fields import FieldInfo
+
+from triton_watchdog.config.fields import Section
+from triton_watchdog.config.load import flag_name, load, variable_name
+
+Command = Callable[..., int]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_settings(kind: type[Section]) -> Callable[[Command], Command]:
+    """Adds a flag for each setting, and `--config`. The command gets the result as its first argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_loaded(config: Path | None, **arguments: Any) -> int:
+            source = click.get_current_context().get_parameter_source
+            values = {key: arguments.pop(key) for key in kind.model_fields}
+            flags = {
+                key: value for key, value in values.items() if source(key) is ParameterSource.COMMANDLINE
+            }
+            return command(load(kind, flags, config), **arguments)
+
+        decorated: Command = with_loaded
+        for key, field in reversed(kind.model_fields.items()):
+            decorated = _option(key, field)(decorated)
+        return click.option(
+            "--config",
+            type=Path,
+            envvar=variable_name("config"),
+            metavar="FILE",
+            help="A TOML file of settings.",
+        )(decorated)
+
+    return decorate
+
+
+def metavar(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return "|".join(get_args(field.annotation))
+    extra = field.json_schema_extra
+    return str(extra.get("metavar") or "") if isinstance(extra, dict) else ""
+
+
+def _option(key: str, field: FieldInfo) -> Callable[[Command], Command]:
+    flag = flag_name(key)
+    if field.annotation is bool:
+        return click.option(f"{flag}/--no-{flag[2:]}", key, help=field.description)
+    has_default = field.default not in (None, ())
+    return click.option(
+        flag,
+        key,
+        metavar=metavar(field) or "VALUE",
+        multiple=get_origin(field.annotation) is tuple,
+        help=f"{field.description} Default: {field.default}." if has_default else field.description,
+    )

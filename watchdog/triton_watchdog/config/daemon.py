@@ -1,0 +1,49 @@
+"""The settings of `run`, and of the commands that take a part of them."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_state_path
+from pydantic import field_validator
+
+from triton_watchdog.config.actions import ActionSettings
+from triton_watchdog.config.alerts import AlertSettings
+from triton_watchdog.config.fields import Duration, Section, setting
+from triton_watchdog.config.server import ServerSettings
+
+
+class ListenSettings(Section):
+    listen: str = setting("127.0.0.1:19277", "The address of the page, the API and the metrics.", "HOST:PORT")
+
+    @field_validator("listen")
+    @classmethod
+    def _is_address(cls, address: str) -> str:
+        match = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]*):([0-9]{1,5})", address)
+        if not match or int(match[2]) > 65535:
+            raise ValueError(f"{address!r} is not an address such as 127.0.0.1:19277")
+        return address
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, port = self.listen.rsplit(":", 1)
+        return host.strip("[]") or "0.0.0.0", int(port)
+
+
+class DoctorSettings(ActionSettings, AlertSettings, ServerSettings):
+    pass
+
+
+class Settings(ActionSettings, AlertSettings, ListenSettings, ServerSettings):
+    interval: Duration = setting("10s", "The time between samples.", "DURATION", ge=0.1, le=3600)
+    confirm_after: Duration = setting(
+        "30m", "How long growth must last to be a leak. Scales the detector's other times.", "DURATION", ge=1
+    )
+    state_dir: Path | None = setting(
+        None, "Where history and alerts are kept. Default: triton-watchdog in the XDG state folder.", "DIR"
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = setting("info", "The least level to log.")
+
+    @property
+    def state_path(self) -> Path:
+        return self.state_dir or user_state_path("triton-watchdog")

@@ -1,0 +1,1 @@
+"""The live outside world, as plain samples."""

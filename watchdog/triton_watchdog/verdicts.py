@@ -1,0 +1,46 @@
+"""What the detector says about one series."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["warming_up", "stable", "growing", "retention", "backlog", "leak"]
+Driver = Literal["requests", "time", "reloads"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A change of verdict, at the time it could first be known."""
+
+    time: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class SeriesReport:
+    """Each field is a key of the public JSON. None is unknown."""
+
+    name: str
+    samples: int = 0
+    last_seen: float | None = None
+    memory_bytes: float | None = None
+    limit_bytes: float | None = None
+    verdict: Verdict = "warming_up"
+    driver: Driver | None = None
+    suspect: str | None = None
+    candidates: tuple[str, ...] = ()
+    bytes_per_request: float | None = None
+    bytes_per_load: float | None = None
+    bytes_per_hour: float | None = None
+    bytes_per_hour_range: tuple[float, float] | None = None
+    idle_bytes_per_hour: float | None = None
+    loaded_bytes_per_hour: float | None = None
+    seconds_to_limit: float | None = None
+    seconds_to_limit_range: tuple[float, float] | None = None
+    retained_bytes: float | None = None  # held above the level after loading
+    sustained: bool = False  # clear growth that is not slowing, whether or not it is confirmed yet
+    events: tuple[Event, ...] = ()
+
+    @property
+    def since(self) -> float | None:
+        """When the current verdict began."""
+        return self.events[-1].time if self.events else None
