@@ -1,0 +1,1 @@
+"""Saved logs and Prometheus, as traces."""
