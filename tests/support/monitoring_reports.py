@@ -1,0 +1,101 @@
+"""Reports for the tests of the metrics and the page, and a web server that serves one."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from triton_watchdog.findings import Finding
+from triton_watchdog.report import (
+    ActionRecord,
+    ActionTotal,
+    DaemonReport,
+    ModelStatus,
+    SinkStatus,
+    SourceStatus,
+)
+from triton_watchdog.units import GIB, HOUR, KIB, MIB
+from triton_watchdog.verdicts import Event, SeriesReport
+from triton_watchdog.web.server import WebServer
+
+NOW = 1_780_000_000.0
+
+
+def full_report(model="stream"):
+    """A report that gives every metric a value."""
+    leaking = SeriesReport(
+        "host/tritonserver",
+        samples=720,
+        last_seen=NOW,
+        memory_bytes=6 * GIB,
+        limit_bytes=16 * GIB,
+        verdict="leak",
+        driver="requests",
+        suspect=model,
+        candidates=(model,),
+        bytes_per_request=10 * KIB,
+        bytes_per_load=MIB,
+        bytes_per_hour=2 * GIB,
+        bytes_per_hour_range=(1.6 * GIB, 2.5 * GIB),
+        idle_bytes_per_hour=0,
+        loaded_bytes_per_hour=3 * GIB,
+        seconds_to_limit=5 * HOUR,
+        seconds_to_limit_range=(4 * HOUR, 6.25 * HOUR),
+        retained_bytes=4 * GIB,
+        events=(Event(NOW - 1.5 * HOUR, "growing"), Event(NOW - HOUR, "leak")),
+    )
+    finding = Finding(
+        "leak/host",
+        "leak",
+        "critical",
+        f"Leak in tritonserver (host memory): 10 KiB per request to {model}.",
+        f"Reload {model}.",
+        since=NOW - HOUR,
+        series=(leaking.name,),
+        models=(model,),
+        evidence=(f"Flat while {model} is idle.",),
+        driver="requests",
+        suspect=model,
+        bytes_per_hour=2 * GIB,
+        seconds_to_limit=5 * HOUR,
+    )
+    return DaemonReport(
+        "triton-7d9f",
+        (SeriesReport(f"host/model/{model}", 720, NOW, 90 * MIB, verdict="stable"), leaking),
+        (finding,),
+        time=NOW,
+        triton_version="2.51.0",
+        models=(ModelStatus(model, "READY", 4000, 2, 0),),
+        sources=(
+            SourceStatus("triton", "ok", last_success=NOW - 2, duration_seconds=0.002, errors=1),
+            SourceStatus("gpu", "missing", "No NVIDIA driver.", "Install the driver."),
+        ),
+        sinks=(SinkStatus("slack", 1, 3, 2, 0, NOW - 60, 0.2, "HTTP 500"),),
+        actions=(ActionRecord(NOW - 600, "recycle", model, "critical leak", "done", "", 3 * MIB),),
+        action_totals=(ActionTotal("recycle", "done", 1, 3 * MIB),),
+    )
+
+
+@dataclass
+class FixedView:
+    current: DaemonReport
+    traces: dict = field(default_factory=dict)
+    problem: str | None = None
+
+    def report(self):
+        return self.current
+
+    def trace(self, name, seconds=None):
+        return self.traces.get(name)
+
+    def stalled(self):
+        return self.problem
+
+
+@contextmanager
+def serving(view):
+    """Yields the URL."""
+    server = WebServer(("127.0.0.1", 0), view)
+    server.start()
+    try:
+        yield f"http://127.0.0.1:{server.port}"
+    finally:
+        server.stop()

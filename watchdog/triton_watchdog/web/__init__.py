@@ -1,0 +1,1 @@
+"""What people and Prometheus read: the metrics, the API and the page."""

@@ -1,0 +1,200 @@
+"""The metrics page. These tables are also the source of docs/metrics.md."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from typing import Any, Literal
+
+from prometheus_client import Metric, generate_latest
+
+from triton_watchdog.findings import Finding
+from triton_watchdog.report import DaemonReport
+from triton_watchdog.units import HOUR
+from triton_watchdog.verdicts import SeriesReport
+from triton_watchdog.web.view import is_gone
+
+PREFIX = "triton_watchdog_"
+VERSION = version("triton-watchdog")
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Labels = Mapping[str, Callable[[Any], str | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Scrape:
+    report: DaemonReport
+    stalled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    name: str
+    help: str
+    value: Callable[[Any], float | None]  # None is unknown, and left out
+    labels: Labels = field(default_factory=dict)  # beside those of its group
+
+    @property
+    def type(self) -> Literal["counter", "gauge"]:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Metrics with one line for each item of a list in the report."""
+
+    title: str
+    items: Callable[[Scrape], Iterable[Any]]
+    labels: Labels
+    definitions: tuple[Definition, ...]
+
+
+def _per_second(per_hour: float | None) -> float | None:
+    return None if per_hour is None else per_hour / HOUR
+
+
+def _only_model(finding: Finding) -> str | None:
+    """A list of candidates would change from scrape to scrape, and an alert with it."""
+    return finding.suspect or (finding.models[0] if len(finding.models) == 1 else None)
+
+
+def _current_series(scrape: Scrape) -> list[SeriesReport]:
+    return [
+        replace(series, memory_bytes=None) if is_gone(series, scrape.report) else series
+        for series in scrape.report.series
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class _Aged:
+    """A source or sink, with its age on the report's own clock: the wall clock may have stepped."""
+
+    status: Any
+    now: float | None
+
+    @property
+    def age(self) -> float | None:
+        if self.now is None or self.status.last_success is None:
+            return None
+        return max(0.0, self.now - float(self.status.last_success))
+
+
+# fmt: off
+GROUPS = (
+    Group("Findings", lambda scrape: scrape.report.findings, {
+        "finding": lambda f: f.id, "kind": lambda f: f.kind, "severity": lambda f: f.severity,
+        "model": _only_model, "series": lambda f: f.series[0] if f.series else None,
+        "driver": lambda f: f.driver,
+    }, (
+        Definition("finding", "1 for each current finding. Alert on this.", lambda f: 1),
+        Definition("finding_time_to_limit_seconds", "Time until this finding's growth reaches the limit.",
+                   lambda f: f.seconds_to_limit),
+        Definition("finding_growth_bytes_per_second", "How fast this finding's memory grows.",
+                   lambda f: _per_second(f.bytes_per_hour)),
+    )),
+    Group("Series", _current_series, {"series": lambda s: s.name}, (
+        Definition("memory_bytes", "Memory held now. Series overlap, so do not add them up.",
+                   lambda s: s.memory_bytes),
+        Definition("limit_bytes", "The most that the series can hold.", lambda s: s.limit_bytes),
+        Definition("verdict", "1 for the current verdict of the series.", lambda s: 1,
+                   {"verdict": lambda s: s.verdict}),
+        Definition("growth_bytes_per_second", "Growth at the traffic of a usual day.",
+                   lambda s: _per_second(s.bytes_per_hour)),
+        Definition("idle_growth_bytes_per_second", "Growth while no request arrives.",
+                   lambda s: _per_second(s.idle_bytes_per_hour)),
+        Definition("loaded_growth_bytes_per_second", "Growth while requests arrive.",
+                   lambda s: _per_second(s.loaded_bytes_per_hour)),
+        Definition("growth_per_request_bytes", "Memory left behind by each request to the suspect.",
+                   lambda s: s.bytes_per_request, {"model": lambda s: s.suspect}),
+        Definition("growth_per_load_bytes", "Memory left behind by each load of the suspect.",
+                   lambda s: s.bytes_per_load, {"model": lambda s: s.suspect}),
+        Definition("retained_bytes", "Memory held above the level after loading.",
+                   lambda s: s.retained_bytes),
+        Definition("time_to_limit_seconds", "Time until the series reaches its limit.",
+                   lambda s: s.seconds_to_limit),
+    )),
+    Group("Models", lambda scrape: scrape.report.models, {"model": lambda m: m.name}, (
+        Definition("model_ready", "1 if Triton serves the model, else 0.",
+                   lambda m: None if m.state is None else m.state == "READY"),
+        Definition("model_requests_total", "Finished requests, failures included. Outlives reloads.",
+                   lambda m: m.requests),
+        Definition("model_loads_total", "Loads that the watchdog saw: a lower bound.", lambda m: m.loads),
+        Definition("model_pending_requests", "Requests waiting in the model's queue.", lambda m: m.pending),
+    )),
+    Group("Actions", lambda scrape: scrape.report.action_totals, {
+        "action": lambda a: a.action, "outcome": lambda a: a.outcome,
+    }, (
+        Definition("actions_total", "Recycles and unloads, by outcome.", lambda a: a.count),
+        Definition("action_freed_bytes_total", "Host and GPU memory that actions gave back.",
+                   lambda a: a.bytes_freed),
+    )),
+    Group("Sources", lambda scrape: [_Aged(source, scrape.report.time) for source in scrape.report.sources], {
+        "source": lambda s: s.status.name,
+    }, (
+        Definition("source_state", "1 for the current state: ok, missing (never there), failing or hung.",
+                   lambda s: 1, {"state": lambda s: s.status.state}),
+        Definition("source_age_seconds", "Time since the source last answered.", lambda s: s.age),
+        Definition("source_duration_seconds", "How long its last reading took.",
+                   lambda s: s.status.duration_seconds),
+        Definition("source_errors_total", "Readings that failed.", lambda s: s.status.errors),
+    )),
+    Group("Sinks", lambda scrape: [_Aged(sink, scrape.report.time) for sink in scrape.report.sinks], {
+        "sink": lambda s: s.status.name,
+    }, (
+        Definition("sink_queued_messages", "Messages waiting in the outbox.", lambda s: s.status.queued),
+        Definition("sink_sent_total", "Messages delivered.", lambda s: s.status.sent),
+        Definition("sink_errors_total", "Attempts that failed.", lambda s: s.status.errors),
+        Definition("sink_dropped_total", "Messages given up on.", lambda s: s.status.dropped),
+        Definition("sink_age_seconds", "Time since the last delivery.", lambda s: s.age),
+        Definition("sink_duration_seconds", "How long the last attempt took.",
+                   lambda s: s.status.duration_seconds),
+    )),
+    Group("The watchdog", lambda scrape: [scrape], {}, (
+        Definition("info", "Always 1. Its labels name the server and the versions.", lambda w: 1, {
+            "server": lambda w: w.report.server, "version": lambda w: VERSION,
+            "triton_version": lambda w: w.report.triton_version,
+        }),
+        Definition("stalled", "1 when sampling has stalled, so that every other metric is old.",
+                   lambda w: w.stalled),
+        Definition("restart_due", "1 when it is time to restart Triton, as nothing else will help.",
+                   lambda w: w.report.restart_due is not None),
+    )),
+)
+# fmt: on
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotCollector:
+    """Keeps no label sets of its own, so what leaves the report leaves the metrics."""
+
+    scrape: Scrape
+
+    def collect(self) -> Iterator[Metric]:
+        for group in GROUPS:
+            rows = [(item, _labels(group.labels, item)) for item in group.items(self.scrape)]
+            for definition in group.definitions:
+                metric = _metric(definition, rows)
+                if metric.samples:
+                    yield metric
+
+
+def render(report: DaemonReport, *, stalled: bool) -> bytes:
+    return generate_latest(SnapshotCollector(Scrape(report, stalled)))
+
+
+def _metric(definition: Definition, rows: list[tuple[Any, dict[str, str]]]) -> Metric:
+    name = PREFIX + definition.name
+    metric = Metric(name.removesuffix("_total"), definition.help, definition.type)
+    for item, labels in rows:
+        value = definition.value(item)
+        if value is not None and value == value:  # NaN is unknown too
+            metric.add_sample(name, labels | _labels(definition.labels, item), float(value))
+    return metric
+
+
+def _labels(labels: Labels, item: Any) -> dict[str, str]:
+    """A name taken from a command line may hold bytes that are not UTF-8."""
+    return {
+        name: value.encode(errors="backslashreplace").decode()
+        for name, read in labels.items()
+        if (value := read(item))
+    }
