@@ -1,0 +1,1 @@
+"""Tells people of findings: each sink has its own lifecycle, stored outbox and thread."""

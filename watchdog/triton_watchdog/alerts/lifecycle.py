@@ -1,0 +1,134 @@
+"""Decides what one sink is told, and when. No I/O and no clock."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from triton_watchdog.alerts.message import NEWS, Event, Message
+from triton_watchdog.findings import SEVERITY_RANK, Finding, Kind, Severity
+from triton_watchdog.units import DAY, HOUR
+
+CRITICAL_REMINDERS = 6  # for each reminder of a warning
+MAX_HOLD_DOUBLINGS = 6
+REMEMBER_CLOSED = DAY
+RETRY_UNHEARD = HOUR
+
+# The first kind gives way to one of the others as a problem gets worse, which must not read as its end.
+SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
+    "running_out": ("leak", "server_died"),
+    "leak": ("instance_died", "server_died"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    min_severity: Severity
+    remind_after: float
+    hold: float  # how long a finding must stay away to be resolved
+    start_grace: float  # how long findings may take to reappear after the watchdog starts
+    mutes: tuple[str, ...] = ()
+
+    def wants(self, finding: Finding) -> bool:
+        # A change to the server is no problem, but whoever hears of warnings should know of it.
+        severity: Severity = "warning" if finding.kind == "action_done" else finding.severity
+        if SEVERITY_RANK[severity] < SEVERITY_RANK[self.min_severity]:
+            return False
+        return not self._muted(finding)
+
+    def _muted(self, finding: Finding) -> bool:
+        """With several candidates, one that is not muted may be the cause."""
+        mutes = (mute.partition(":") for mute in self.mutes)
+        globs = [glob or "*" for kind, _, glob in mutes if kind in ("*", finding.kind)]
+        return all(any(fnmatchcase(model, glob) for glob in globs) for model in finding.models or ("",))
+
+
+@dataclass(slots=True)
+class Alert:
+    """A finding that the sink has been told of."""
+
+    finding: Finding  # as in the last message
+    started: float
+    told: float
+    closed: float | None = None
+    flaps: int = 0
+    unheard: bool = False  # the last message never arrived
+
+
+class Lifecycle:
+    def __init__(self, rules: Rules, stored: Iterable[Alert] = ()) -> None:
+        self._rules = rules
+        # A restart is how a wrong URL gets fixed, so what never arrived fires anew.
+        self._alerts = {alert.finding.id: alert for alert in stored if not alert.unheard}
+        self._awaited = set(self._alerts)
+        self._missing_since: dict[str, float] = {}
+
+    @property
+    def alerts(self) -> list[Alert]:
+        return list(self._alerts.values())
+
+    def update(self, findings: Sequence[Finding], now: float) -> list[Message]:
+        """The messages that are due, given every current finding."""
+        present = {finding.id: finding for finding in findings}
+        messages = [self._present(finding, now) for finding in present.values()]
+        messages += [self._absent(a, findings, now) for a in self.alerts if a.finding.id not in present]
+        return [message for message in messages if message]
+
+    def mark_unheard(self, message: Message) -> None:
+        if alert := self._alerts.get(message.finding.id):
+            alert.unheard = True
+
+    def _present(self, finding: Finding, now: float) -> Message | None:
+        self._awaited.discard(finding.id)
+        self._missing_since.pop(finding.id, None)
+        if not self._rules.wants(finding):
+            return None
+        alert = self._alerts.get(finding.id)
+        event = self._event_due(alert, finding, now)
+        if event is None:
+            return None
+        if alert is None or alert.closed is not None:
+            started = now if finding.since is None else finding.since
+            alert = Alert(finding, started, now, flaps=alert.flaps + 1 if alert else 0)
+            self._alerts[finding.id] = alert
+        alert.finding, alert.told, alert.unheard = finding, now, False
+        return Message(event, finding, now, alert.started)
+
+    def _event_due(self, alert: Alert | None, finding: Finding, now: float) -> Event | None:
+        if alert is None:
+            return "firing"
+        if finding.kind in NEWS and finding.since != alert.finding.since:
+            return "firing"  # it has happened again
+        if alert.closed is not None:
+            return None if finding.kind in NEWS else "firing"
+        if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[alert.finding.severity]:
+            return "escalated"
+        if alert.unheard and now - alert.told >= RETRY_UNHEARD:
+            return "firing"
+        period = self._rules.remind_after / (CRITICAL_REMINDERS if finding.severity == "critical" else 1)
+        return "reminder" if finding.kind not in NEWS and now - alert.told >= period else None
+
+    def _absent(self, alert: Alert, findings: Sequence[Finding], now: float) -> Message | None:
+        finding = alert.finding
+        if alert.closed is not None:
+            if now - alert.closed > REMEMBER_CLOSED:
+                del self._alerts[finding.id]
+            return None
+        if any(_succeeds(other, finding) for other in findings):
+            self._missing_since.pop(finding.id, None)
+            return None
+        hold = self._rules.hold * 2 ** min(alert.flaps, MAX_HOLD_DOUBLINGS)
+        if finding.id in self._awaited:
+            hold = max(hold, self._rules.start_grace)
+        if now - self._missing_since.setdefault(finding.id, now) < hold:
+            return None
+        self._awaited.discard(finding.id)
+        del self._missing_since[finding.id]
+        alert.closed = now
+        return None if finding.kind in NEWS else Message("resolved", finding, now, alert.started)
+
+
+def _succeeds(later: Finding, earlier: Finding) -> bool:
+    if later.kind not in SUCCESSORS.get(earlier.kind, ()):
+        return False
+    related = {*later.series, *later.models} & {*earlier.series, *earlier.models}
+    return later.kind == "server_died" or bool(related)

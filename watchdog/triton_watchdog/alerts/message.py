@@ -1,0 +1,32 @@
+"""One thing to tell a sink."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Literal
+
+from triton_watchdog.findings import Finding, Kind
+
+Event = Literal["firing", "escalated", "reminder", "resolved", "test"]
+
+# Something that happened, not a state: said once, with no reminder and no end.
+NEWS: frozenset[Kind] = frozenset({"server_died", "action_done", "action_refused", "action_ineffective"})
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    event: Event
+    finding: Finding
+    time: float
+    started: float  # when the cause began
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same in every attempt to deliver it
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What every message says about where it comes from."""
+
+    server: str
+    runbook_url: str | None
+
+    def runbook(self, kind: Kind) -> str:
+        return f"{(self.runbook_url or 'docs/runbook.md').partition('#')[0]}#{kind}"

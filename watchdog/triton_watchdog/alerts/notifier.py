@@ -1,0 +1,82 @@
+"""Hands each cycle's findings to every configured sink."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from triton_watchdog.alerts import slack, webhook
+from triton_watchdog.alerts.lifecycle import Rules
+from triton_watchdog.alerts.message import Message, Origin
+from triton_watchdog.alerts.outbox import Outbox
+from triton_watchdog.alerts.sink import DeliveryError, Sink
+from triton_watchdog.alerts.slot import KeyValueStore
+from triton_watchdog.config.daemon import DoctorSettings, Settings
+from triton_watchdog.config.fields import header_values
+from triton_watchdog.findings import Finding
+from triton_watchdog.report import SinkStatus
+
+
+class Notifier:
+    def __init__(self, settings: Settings, store: KeyValueStore) -> None:
+        self._outboxes = [Outbox(sink, _rules(settings, sink), store) for sink in _sinks(settings)]
+
+    def start(self) -> None:
+        for outbox in self._outboxes:
+            outbox.thread.start()
+
+    def update(self, findings: Sequence[Finding], now: float) -> None:
+        """Takes all current findings. Never waits for a sink."""
+        for outbox in self._outboxes:
+            outbox.update(findings, now)
+
+    def statuses(self) -> tuple[SinkStatus, ...]:
+        return tuple(outbox.status for outbox in self._outboxes)
+
+    def stop(self, timeout: float) -> None:
+        """What is not delivered by then stays stored for the next start."""
+        deadline = time.monotonic() + timeout
+        for outbox in self._outboxes:
+            outbox.stop()
+        for outbox in self._outboxes:
+            if outbox.thread.is_alive():
+                outbox.thread.join(max(deadline - time.monotonic(), 0))
+
+
+def send_test_alert(settings: DoctorSettings) -> dict[str, str | None]:
+    """Tries each sink once. Maps its name to the error, or to None when the message arrived."""
+    now = time.time()
+    summary = "This is a test from triton-watchdog. Alerts about this server will arrive here."
+    message = Message("test", Finding("test", "advisory", "info", summary, "Nothing.", since=now), now, now)
+    results: dict[str, str | None] = {}
+    for sink in _sinks(settings):
+        try:
+            sink.send(message)
+            results[sink.name] = None
+        except DeliveryError as error:
+            results[sink.name] = str(error)
+    return results
+
+
+def _sinks(settings: Settings | DoctorSettings) -> list[Sink]:
+    origin = Origin(settings.name, settings.runbook_url)
+    sinks = []
+    if url := settings.slack_webhook_url:
+        render = partial(slack.render, origin)
+        sinks.append(
+            Sink("slack", url.get_secret_value(), render, settings.slack_min_severity, gap=slack.GAP)
+        )
+    if url := settings.webhook_url:
+        render = partial(webhook.render, origin)
+        headers = header_values(settings.webhook_header)
+        sinks.append(Sink("webhook", url.get_secret_value(), render, settings.webhook_min_severity, headers))
+    return sinks
+
+
+def _rules(settings: Settings, sink: Sink) -> Rules:
+    return Rules(
+        min_severity=sink.min_severity,
+        remind_after=settings.remind_after,
+        hold=max(settings.confirm_after / 6, 3 * settings.interval),
+        start_grace=max(settings.confirm_after, 10 * settings.interval),
+        mutes=settings.mute,
+    )
