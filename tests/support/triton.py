@@ -1,0 +1,99 @@
+"""A real tritonserver for tests.
+
+with Triton(tmp_path, [plain("embed"), leaking("rank")], args=EXPLICIT) as triton:
+    with Traffic(triton, {"embed": 5, "rank": Load(rate=20, busy=8, pause=4)}):
+        ...
+
+The models are in `tests.support.models` and the traffic in `tests.support.traffic`.
+"""
+
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import urllib3
+
+from tests.support.needs import unavailable
+from tests.support.traffic import sender_for
+from triton_watchdog.demo.install import CURRENT_TRITON
+from triton_watchdog.demo.server import Server
+from triton_watchdog.demo.wheels import TritonUnavailable
+
+LEAKY_TRITON = "2.36.0"
+EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")  # `args` that allow load and unload
+
+
+class Triton(Server):
+    """Has `url`, `metrics_url`, `grpc_address`, `repository`, `running`, `start`, `stop` and `kill`.
+
+    `args` go to tritonserver, `env` is added to its environment, and `wrapper` is a command to run it under.
+    To get the ports before it runs, or for a start that is meant to fail, use `closing(Triton(...))` and
+    `start(wait=False)`.
+    """
+
+    def __init__(self, tmp_path, models, version=CURRENT_TRITON, args=(), env=None, wrapper=()):
+        try:
+            super().__init__(tmp_path, models, version, args, env, wrapper)
+        except TritonUnavailable as error:
+            unavailable(str(error))
+
+    @property
+    def flags(self):
+        """What points a watchdog command at this server."""
+        return ["--triton-url", self.url, "--triton-metrics-url", self.metrics_url]
+
+    @property
+    def pid(self):
+        """Of tritonserver itself, also under a wrapper."""
+        first = psutil.Process(super().pid)
+        for process in (first, *first.children(recursive=True)):
+            with suppress(psutil.Error):
+                if process.name() == "tritonserver":
+                    return process.pid
+        return first.pid
+
+    def log(self):
+        """Everything that it has printed, over all its starts."""
+        return self.log_path.read_text(errors="replace")
+
+    def stub_pids(self, model):
+        """The living Python stubs of a model."""
+        pids = []
+        for process in psutil.Process(self.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                arguments = process.cmdline()
+                if len(arguments) > 1 and Path(arguments[1]).parent.parent == self.repository / model:
+                    pids.append(process.pid)
+        return sorted(pids)
+
+    def add(self, model):
+        """Writes a new model, or replaces one, in the repository."""
+        self.models[model.name] = model
+        model.write(self.repository)
+
+    def load(self, model, check=True):
+        """Blocks until the load has ended. Needs `EXPLICIT`. Pass `check=False` if it is meant to fail."""
+        return self._control(model, "load", check)
+
+    def unload(self, model, check=True):
+        """Returns at once, as Triton does: the model may still be UNLOADING."""
+        return self._control(model, "unload", check)
+
+    def index(self):
+        """The state of each model in the repository, None if it was never loaded."""
+        return {entry["name"]: entry.get("state") for entry in self.post("/v2/repository/index").json()}
+
+    def infer(self, model):
+        """Makes one request, and asserts that it succeeds."""
+        with closing(sender_for(self, model)) as sender:
+            error = sender.send()
+        assert error is None, f"{model}: {error}"
+
+    def post(self, path, body=None):
+        return urllib3.request("POST", self.url + path, json=body or {}, timeout=120, retries=False)
+
+    def _control(self, model, verb, check):
+        response = self.post(f"/v2/repository/models/{quote(model, safe='')}/{verb}")
+        assert response.status == 200 or not check, f"{verb} {model}: {response.data.decode()}"
+        return response
