@@ -1,6 +1,5 @@
 """Unpacks the tritonserver in NVIDIA's wheel into the user's cache, with a Python for its models."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -63,6 +62,8 @@ class Installation:
 def install(version: str = CURRENT_TRITON) -> Installation:
     """Does the work once. Several processes may call it at the same time."""
     _check_platform()
+    import fcntl  # Windows has none, and must get as far as the check above
+
     python = _find_python(STUB_PYTHONS[version])
     cache = user_cache_path("triton-watchdog")
     root = cache / f"triton-{version}-{hashlib.sha256(repr(python).encode()).hexdigest()[:8]}"

@@ -8,9 +8,10 @@ from typing import Self
 
 import urllib3
 
-from triton_watchdog.demo.child import LOOPBACK, Child, Port, last_line
+from triton_watchdog.child import Child, last_line
 from triton_watchdog.demo.install import CURRENT_TRITON, install
 from triton_watchdog.demo.models import Model
+from triton_watchdog.demo.ports import LOOPBACK, Port
 from triton_watchdog.demo.wheels import TritonUnavailable
 
 START_SECONDS = 180
@@ -68,7 +69,9 @@ class Server:
         self.kill()
         environment = self._installation.environment({**os.environ, **self.env})
         try:
-            self._child = Child(self._command(), environment, self.log_path)
+            self._child = Child.logged(
+                self._command(), environment, self.log_path, f"{SHARED_MEMORY / self._regions}*"
+            )
         except OSError as error:
             raise TritonUnavailable(f"cannot start {error.filename}: {error.strerror}") from None
         if wait:

@@ -1,0 +1,29 @@
+"""Loopback ports that stay ours while the program that uses them starts or restarts."""
+
+import random
+import socket
+from contextlib import suppress
+
+LOOPBACK = "127.0.0.1"
+PORTS = range(20000, 32000)  # below those that Linux gives to outgoing connections
+
+
+class Port:
+    """A free port, which no other `Port` on this machine gets until `release`."""
+
+    def __init__(self) -> None:
+        self._claim = socket.socket(socket.AF_UNIX)
+        for self.number in random.SystemRandom().sample(PORTS, 200):
+            with suppress(OSError), socket.socket() as probe:
+                probe.bind((LOOPBACK, self.number))
+                self._claim.bind(f"\0triton-watchdog-port-{self.number}")
+                return
+        self.release()
+        raise OSError("no loopback port is free")
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.number}"
+
+    def release(self) -> None:
+        self._claim.close()
