@@ -12,13 +12,24 @@ ModelConfig = Mapping[str, Any]  # as Triton's config endpoint gives it
 
 
 @dataclass(frozen=True, slots=True)
+class Gap:
+    """Something that a working source cannot see, and how to fix that."""
+
+    name: str
+    detail: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
 class Process:
     pid: int
-    start: float  # with the PID, this is its identity
+    start: float  # Unix time; with the PID, this is its identity
     role: str  # `tritonserver`, `model/<name>` or `process/<name>`
     memory_bytes: int | None  # None for a zombie
     model: str | None = None  # of a Python stub
     zombie: bool = False
+    is_stub: bool = False  # a stub's own children share its role, but have no `model`
+    start_ticks: int = 0  # since boot: unlike `start`, no step of the clock changes it
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +40,7 @@ class ServerProcess:
     repositories: tuple[str, ...]  # as the watchdog can open them, where it can; may be cloud URLs
     control_mode: str  # `none`, `poll` or `explicit`
     strict_readiness: bool
+    start_ticks: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +59,8 @@ class HostSample:
     container_oom_kills: int | None = None
     machine_oom_kills: int | None = None
     shm: Usage | None = None
+    client_containers: Mapping[str, Usage] = field(default_factory=dict)  # by role
+    gaps: tuple[Gap, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +72,14 @@ class Gpu:
     processes: Mapping[int, int | None] = field(default_factory=dict)  # bytes by PID, as the driver has them
     lost: bool = False
     error: str = ""
+    parent: str | None = None  # of a MIG device
 
 
 @dataclass(frozen=True, slots=True)
 class GpuSample:
     driver_version: str
     gpus: tuple[Gpu, ...]
+    pids_are_local: bool = True  # older drivers give host PIDs, which may collide with ours
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +94,13 @@ class ModelStats:
     def requests(self) -> int:
         return self.succeeded + self.failed
 
+    def fell_from(self, before: "ModelStats") -> bool:
+        return (
+            self.succeeded < before.succeeded
+            or self.failed < before.failed
+            or self.request_seconds < before.request_seconds
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class IndexEntry:
@@ -85,6 +108,14 @@ class IndexEntry:
     version: str | None
     state: str | None  # None: never loaded
     reason: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.state == "UNAVAILABLE" and self.reason not in ("", "unloaded")
+
+    @property
+    def in_transition(self) -> bool:
+        return self.state in ("LOADING", "UNLOADING")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +125,7 @@ class TritonSample:
     index: tuple[IndexEntry, ...] | None = None
     configs: Mapping[str, ModelConfig] = field(default_factory=dict)  # of served models, without tensors
     shm_regions: int | None = None  # registered by clients, system and CUDA together
+    gaps: tuple[Gap, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,3 +143,4 @@ class Observation:
     gpu: GpuSample | None = None
     triton: TritonSample | None = None
     metrics: MetricsSample | None = None
+    disk_configs: Mapping[str, ModelConfig] = field(default_factory=dict)  # read when Triton serves none

@@ -1,0 +1,205 @@
+"""Host memory: Triton's processes, watched clients, the container and /dev/shm."""
+
+import os
+import re
+from pathlib import Path
+
+import psutil
+
+from triton_watchdog.config.server import ServerSettings
+from triton_watchdog.samplers import command_lines
+from triton_watchdog.samplers.cgroup import Cgroup, counter
+from triton_watchdog.samplers.discovery import ServerFinder
+from triton_watchdog.samplers.observation import (
+    CLIENT_ROLE,
+    MODEL_ROLE,
+    SERVER_ROLE,
+    Gap,
+    HostSample,
+    Process,
+    ServerProcess,
+    Usage,
+)
+from triton_watchdog.samplers.procfs import Entry, ProcessTable
+from triton_watchdog.samplers.source import SourceError
+
+MAX_PROCESSES = 2000
+
+_NO_PROCESS_FIX = (
+    "Start Triton, or share its PID namespace (Kubernetes: shareProcessNamespace: true; Docker: --pid). "
+    "If it is visible but not recognised, pass --pid."
+)
+_NO_LIMIT = Gap(
+    "cgroup",
+    "Triton's cgroup cannot be read, so its container's working set, limit and OOM kills are unknown.",
+    "Pass --memory-limit, or run the watchdog as Triton's user or with CAP_SYS_PTRACE.",
+)
+
+
+class HostSampler:
+    def __init__(
+        self, settings: ServerSettings, proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")
+    ) -> None:
+        self._settings = settings
+        self._proc = proc
+        self._cgroup_mounts = cgroups
+        self._table = ProcessTable(proc)
+        self._finder = ServerFinder(settings, self._table)
+        self._patterns = [(client_role(pattern), re.compile(pattern)) for pattern in settings.watch_process]
+        self._boot_time = counter(proc / "stat", "btime") or int(psutil.boot_time())
+        self._server: ServerProcess | None = None
+        self._cgroup: Cgroup | None = None  # outlives the server, to tell whether it was OOM-killed
+        self._shm = Path("/dev/shm")
+        self._stub_models: dict[tuple[str, ...], str | None] = {}
+
+    def sample(self, *, fresh: bool) -> HostSample:
+        if not self._proc.is_dir():
+            raise SourceError("There is no /proc.", "Host memory can be watched only on Linux.", "missing")
+        self._table.scan(fresh=fresh or self._finder.is_searching)
+        entry = self._finder.server()
+        family = self._table.family(self._finder.root(entry)) if entry else []
+        clients = self._clients({member.pid for member in family})
+        if len(family) + len(clients) > MAX_PROCESSES:
+            raise SourceError(f"More than {MAX_PROCESSES} processes to watch.", "Narrow --watch-process.")
+        server = self._follow(entry) if entry else None
+        cgroup = self._cgroup if entry else None
+        container = cgroup.usage() if cgroup else None
+        return HostSample(
+            server=server,
+            processes=(*self._family_processes(family), *clients),
+            available_bytes=psutil.virtual_memory().available,
+            container=container,
+            container_is_shared=bool(cgroup and self._has_strangers(cgroup, family)),
+            container_oom_kills=self._cgroup.oom_kills() if self._cgroup else None,
+            machine_oom_kills=counter(self._proc / "vmstat", "oom_kill"),
+            shm=self._shm_usage() if entry else None,
+            client_containers=self._client_containers(clients),
+            gaps=self._gaps(server, container, clients),
+        )
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def _follow(self, entry: Entry) -> ServerProcess:
+        if self._server is None or (self._server.pid, self._server.start_ticks) != entry.identity:
+            self._server = ServerProcess(
+                pid=entry.pid,
+                start=self._start(entry),
+                start_ticks=entry.start_ticks,
+                arguments=entry.arguments,
+                repositories=self._repositories(entry),
+                control_mode=command_lines.option(entry.arguments, "--model-control-mode", "none").lower(),
+                strict_readiness=command_lines.is_on(entry.arguments, "--strict-readiness"),
+            )
+            self._cgroup = None
+            self._shm = self._as_seen_by(entry, "/dev/shm")
+        if self._cgroup is None:
+            self._cgroup = Cgroup.of(entry.pid, self._proc, self._cgroup_mounts)
+        return self._server
+
+    def _repositories(self, entry: Entry) -> tuple[str, ...]:
+        if self._settings.model_repository:
+            return (str(self._settings.model_repository),)
+        written = command_lines.repositories(entry.arguments)
+        return tuple(path if "://" in path else str(self._as_seen_by(entry, path)) for path in written)
+
+    def _as_seen_by(self, entry: Entry, path: str) -> Path:
+        """A path in the process's file system: the same one if it is ours too, else the way through /proc."""
+        base = self._proc / str(entry.pid) / ("root" if path.startswith("/") else "cwd")
+        theirs = base / path.lstrip("/")
+        try:
+            theirs.stat()
+        except OSError:
+            return Path(path) if path.startswith("/") else theirs
+        try:
+            return theirs.resolve() if theirs.samefile(theirs.resolve()) else theirs
+        except OSError:
+            return theirs
+
+    def _family_processes(self, family: list[Entry]) -> list[Process]:
+        known = self._stub_models
+        self._stub_models = {
+            stub.arguments: known.get(stub.arguments) or command_lines.stub_model(stub)
+            for stub in filter(command_lines.is_stub, family)
+        }
+        roles: dict[int, str] = {}
+        processes = []
+        for member in family:
+            role, model = roles.get(member.parent, SERVER_ROLE), None
+            # A worker that a model forks looks like its stub, but is no instance.
+            is_stub = command_lines.is_stub(member) and role == SERVER_ROLE
+            if is_stub and (model := self._stub_models[member.arguments]):
+                role = MODEL_ROLE + model
+            roles[member.pid] = role
+            processes.append(self._process(member, role, model, is_stub=is_stub))
+        return processes
+
+    def _clients(self, taken: set[int]) -> list[Process]:
+        if not self._patterns:
+            return []
+        clients = []
+        for entry in self._table.entries.values():
+            command = " ".join(entry.arguments)
+            # A watchdog's own command line holds the pattern, as may that of the shell that started it.
+            if entry.pid in taken or os.getpid() in (entry.pid, entry.parent) or "--watch-process" in command:
+                continue
+            role = next((role for role, pattern in self._patterns if pattern.search(command)), None)
+            if role and not (client := self._process(entry, role)).zombie:
+                clients.append(client)
+        return clients
+
+    def _process(
+        self, entry: Entry, role: str, model: str | None = None, *, is_stub: bool = False
+    ) -> Process:
+        memory = self._table.memory(entry.pid)
+        return Process(
+            entry.pid, self._start(entry), role, memory, model, memory is None, is_stub, entry.start_ticks
+        )
+
+    def _start(self, entry: Entry) -> float:
+        return self._boot_time + entry.start_ticks / os.sysconf("SC_CLK_TCK")
+
+    def _has_strangers(self, cgroup: Cgroup, family: list[Entry]) -> bool:
+        """An entry-point script is Triton's own; a CI runner that also runs other things is not."""
+        own = {member.pid for member in (*family, *self._table.ancestors(family[0]))}
+        return bool(cgroup.members() - own)
+
+    def _shm_usage(self) -> Usage | None:
+        try:
+            usage = psutil.disk_usage(str(self._shm))
+        except OSError:
+            return None
+        return Usage(usage.used, usage.total or None)
+
+    def _client_containers(self, clients: list[Process]) -> dict[str, Usage]:
+        pids = {client.role: client.pid for client in clients}
+        cgroups = {role: Cgroup.of(pid, self._proc, self._cgroup_mounts) for role, pid in pids.items()}
+        return {role: usage for role, cgroup in cgroups.items() if cgroup and (usage := cgroup.usage())}
+
+    def _gaps(
+        self, server: ServerProcess | None, container: Usage | None, clients: list[Process]
+    ) -> tuple[Gap, ...]:
+        gaps = []
+        if server is None:
+            gaps.append(
+                Gap("process", f"{self._finder.problem} Its host memory is unknown.", _NO_PROCESS_FIX)
+            )
+        elif container is None and self._settings.memory_limit is None:
+            gaps.append(_NO_LIMIT)
+        found = {client.role for client in clients}
+        gaps += [
+            Gap(
+                role,
+                f"No process matches --watch-process {pattern.pattern}.",
+                "The pattern is searched for in whole command lines, in the watchdog's PID namespace.",
+            )
+            for role, pattern in self._patterns
+            if role not in found
+        ]
+        return tuple(gaps)
+
+
+def client_role(pattern: str) -> str:
+    """Named after the pattern, since `python` would name half the clients in the world."""
+    words = re.findall(r"[\w-]+(?:\.[\w-]+)*", re.sub(r"\\[A-Za-z]", " ", pattern).replace("\\", ""))
+    return CLIENT_ROLE + ("-".join(words) or "client")

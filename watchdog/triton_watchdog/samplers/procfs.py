@@ -1,0 +1,115 @@
+"""The process table, from files in /proc that every user may read.
+
+psutil offers neither RssAnon nor start ticks, and walks the whole table to find children.
+"""
+
+import os
+import re
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_COMMAND_LINE = 32768
+LONGEST_TRUST = 60  # seconds for which an entry is believed without reading it again
+
+_MEMORY_LINE = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    pid: int
+    parent: int
+    name: str  # the kernel's, cut to 15 characters
+    start_ticks: int
+    zombie: bool
+    arguments: tuple[str, ...]  # a zombie keeps those it was last seen with
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.pid, self.start_ticks
+
+    @property
+    def program(self) -> str:
+        return self.arguments[0].rpartition("/")[2] if self.arguments else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class _Cached:
+    entry: Entry
+    inode: int
+    first_seen: float
+    trusted_until: float
+
+
+def read_small(path: str | Path, limit: int = 65536) -> bytes:
+    """One read, without the cost of a Python file object."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, limit)
+    finally:
+        os.close(descriptor)
+
+
+class ProcessTable:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.entries: dict[int, Entry] = {}
+        self._cache: dict[int, _Cached] = {}
+        self._children: dict[int, list[Entry]] = {}
+
+    def scan(self, *, fresh: bool) -> None:
+        """Young processes are read often, since they may yet exec; old ones about once a minute."""
+        now, cache = time.monotonic(), {}
+        with os.scandir(self.root) as listing:
+            folders = [(int(item.name), item.inode()) for item in listing if item.name.isdigit()]
+        for pid, inode in folders:
+            known = self._cache.get(pid)
+            # A reused PID gets a new inode, which the listing shows for free.
+            if known and known.inode == inode and now < known.trusted_until and not fresh:
+                cache[pid] = known
+            elif entry := self._read(pid, known.entry if known else None):
+                first = known.first_seen if known and known.entry.identity == entry.identity else now
+                cache[pid] = _Cached(entry, inode, first, now + min(now - first, LONGEST_TRUST))
+        self._cache = cache
+        self.entries = {pid: known.entry for pid, known in cache.items()}
+        self._children = defaultdict(list)
+        for entry in self.entries.values():
+            self._children[entry.parent].append(entry)
+
+    def family(self, entry: Entry) -> list[Entry]:
+        """The process and its descendants, parents first."""
+        members, seen = [entry], {entry.pid}
+        for member in members:
+            children = [child for child in self._children.get(member.pid, ()) if child.pid not in seen]
+            seen.update(child.pid for child in children)
+            members += children
+        return members
+
+    def ancestors(self, entry: Entry) -> list[Entry]:
+        line: list[Entry] = []
+        while (parent := self.entries.get(entry.parent)) and parent not in line:
+            line.append(entry := parent)
+        return line
+
+    def memory(self, pid: int) -> int | None:
+        """Bytes that the kernel cannot reclaim. None once the process has exited."""
+        try:
+            sizes = _MEMORY_LINE.findall(read_small(f"{self.root}/{pid}/status"))
+        except OSError:
+            return None
+        return 1024 * sum(map(int, sizes)) if sizes else None
+
+    def _read(self, pid: int, before: Entry | None) -> Entry | None:
+        try:
+            head, _, tail = read_small(f"{self.root}/{pid}/stat").rpartition(b")")
+            fields = tail.split()
+            state, parent, start_ticks = fields[0], int(fields[1]), int(fields[19])
+            command = read_small(f"{self.root}/{pid}/cmdline", MAX_COMMAND_LINE)
+        except (OSError, ValueError, IndexError):
+            return None
+        arguments = tuple(command.rstrip(b"\0").decode(errors="replace").split("\0")) if command else ()
+        if not arguments and before and before.start_ticks == start_ticks:
+            arguments = before.arguments
+        name = head.partition(b"(")[2].decode(errors="replace")
+        return Entry(pid, parent, name, start_ticks, state in (b"Z", b"X"), arguments)
