@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from triton_watchdog.findings import Finding
 from triton_watchdog.report import (
     ActionRecord,
@@ -12,6 +14,7 @@ from triton_watchdog.report import (
     SinkStatus,
     SourceStatus,
 )
+from triton_watchdog.samples import Trace
 from triton_watchdog.units import GIB, HOUR, KIB, MIB
 from triton_watchdog.verdicts import Event, SeriesReport
 from triton_watchdog.web.server import WebServer
@@ -72,6 +75,21 @@ def full_report(model="stream"):
         actions=(ActionRecord(NOW - 600, "recycle", model, "critical leak", "done", "", 3 * MIB),),
         action_totals=(ActionTotal("recycle", "done", 1, 3 * MIB),),
     )
+
+
+def traces_of(report, rows=721):
+    """Three hours for each series. Requests arrive, and leaks grow, in all but the second hour."""
+    time = NOW + np.linspace(-3 * HOUR, 0, rows)
+    busy_hours = np.interp(time, NOW + HOUR * np.array([-3, -2, -1, 0]), [0, 1, 1, 2])
+    return {
+        series.name: Trace(
+            series.name,
+            time,
+            series.memory_bytes - (2 - busy_hours) * (series.loaded_bytes_per_hour or 0),
+            requests={model.name: np.floor(busy_hours * 300_000) for model in report.models},
+        )
+        for series in report.series
+    }
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -10,6 +11,10 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import structlog
 
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.trace_csv import write_trace
+from triton_watchdog.report import DaemonReport
+from triton_watchdog.units import parse_duration
 from triton_watchdog.web import metrics
 from triton_watchdog.web.view import View
 
@@ -34,14 +39,42 @@ def _probe(problem: str | None) -> Response:
     return _line(problem, HTTPStatus.SERVICE_UNAVAILABLE) if problem else _line("ok")
 
 
+def _seconds(query: Query) -> float | None:
+    if "last" not in query:
+        return None
+    try:
+        return parse_duration(query["last"][:100]) or None
+    except ValueError as error:
+        raise UserError(f"last: {error}") from None
+
+
+class _OncePerReport:
+    """Costly replies are built one at a time, and the newest is shared by all who ask for the same."""
+
+    def __init__(self, view: View, build: Callable[[DaemonReport, Query], Response]) -> None:
+        self._view, self._build = view, build
+        self._lock = threading.Lock()
+        self._newest: tuple[object, Response] | None = None
+
+    def __call__(self, query: Query) -> Response:
+        with self._lock:
+            report = self._view.report()
+            key = (query.get("series"), query.get("last"), self._view.stalled(), report)
+            if self._newest is None or self._newest[0] != key:
+                self._newest = key, self._build(report, query)
+            return self._newest[1]
+
+
 class Application:
     def __init__(self, view: View) -> None:
         self._view = view
         self._routes: dict[str, Callable[[Query], Response]] = {
+            "/": _OncePerReport(view, self._page),
             "/metrics": self._metrics,
             "/healthz": self._health,
             "/triton/livez": self._triton_liveness,
             "/api/v1/status": self._status,
+            "/api/v1/trace": _OncePerReport(view, self._trace),
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -68,6 +101,8 @@ class Application:
             return _line("All routes are read-only.", HTTPStatus.METHOD_NOT_ALLOWED, Allow="GET, HEAD")
         try:
             return route(dict(parse_qsl(environ["QUERY_STRING"], errors="surrogateescape")))
+        except UserError as error:
+            return _line(str(error), HTTPStatus.BAD_REQUEST)
         except Exception:
             log.exception("request failed", path=environ["PATH_INFO"])
             return _line("The watchdog failed to answer. Its log says why.", HTTPStatus.INTERNAL_SERVER_ERROR)
@@ -85,3 +120,23 @@ class Application:
 
     def _status(self, query: Query) -> Response:
         return Response(json.dumps(self._view.report().to_json()).encode(), "application/json")
+
+    def _page(self, report: DaemonReport, query: Query) -> Response:
+        from triton_watchdog.web.page import render_live  # most daemons never show their page
+
+        page = render_live(self._view, report, query.get("series"), _seconds(query))
+        return Response(page.encode(), "text/html; charset=utf-8")
+
+    def _trace(self, report: DaemonReport, query: Query) -> Response:
+        from triton_watchdog.web.page import csv_file_name
+
+        if "series" not in query:
+            raise UserError("Name a series, as in /api/v1/trace?series=host/tritonserver")
+        trace = self._view.trace(query["series"], _seconds(query))
+        if trace is None:
+            return _line("No series has that name. /api/v1/status lists them.", HTTPStatus.NOT_FOUND)
+        return Response(
+            write_trace(trace).encode(errors="backslashreplace"),
+            "text/csv; charset=utf-8",
+            headers={"Content-Disposition": f'attachment; filename="{csv_file_name(trace.name)}"'},
+        )
