@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from triton_watchdog.alerts.message import NEWS, Event, Message
+from triton_watchdog.alerts.message import Event, Message, is_news
 from triton_watchdog.findings import SEVERITY_RANK, Finding, Kind, Severity
 from triton_watchdog.units import DAY, HOUR
 
@@ -96,16 +96,16 @@ class Lifecycle:
     def _event_due(self, alert: Alert | None, finding: Finding, now: float) -> Event | None:
         if alert is None:
             return "firing"
-        if finding.kind in NEWS and finding.since != alert.finding.since:
+        if is_news(finding) and finding.since != alert.finding.since:
             return "firing"  # it has happened again
         if alert.closed is not None:
-            return None if finding.kind in NEWS else "firing"
+            return None if is_news(finding) else "firing"
         if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[alert.finding.severity]:
             return "escalated"
         if alert.unheard and now - alert.told >= RETRY_UNHEARD:
             return "firing"
         period = self._rules.remind_after / (CRITICAL_REMINDERS if finding.severity == "critical" else 1)
-        return "reminder" if finding.kind not in NEWS and now - alert.told >= period else None
+        return "reminder" if not is_news(finding) and now - alert.told >= period else None
 
     def _absent(self, alert: Alert, findings: Sequence[Finding], now: float) -> Message | None:
         finding = alert.finding
@@ -124,7 +124,7 @@ class Lifecycle:
         self._awaited.discard(finding.id)
         del self._missing_since[finding.id]
         alert.closed = now
-        return None if finding.kind in NEWS else Message("resolved", finding, now, alert.started)
+        return None if is_news(finding) else Message("resolved", finding, now, alert.started)
 
 
 def _succeeds(later: Finding, earlier: Finding) -> bool:

@@ -8,8 +8,18 @@ from triton_watchdog.findings import Finding, Kind
 
 Event = Literal["firing", "escalated", "reminder", "resolved", "test"]
 
-# Something that happened, not a state: said once, with no reminder and no end.
-NEWS: frozenset[Kind] = frozenset({"server_died", "action_done", "action_refused", "action_ineffective"})
+_NEWS: tuple[Kind, ...] = (
+    "server_died",
+    "action_done",
+    "action_refused",
+    "action_ineffective",
+    "actions_unavailable",
+)
+
+
+def is_news(finding: Finding) -> bool:
+    """Said once, with no reminder and no end. A failed action is a state only while a model is down."""
+    return finding.kind in _NEWS or (finding.kind == "action_failed" and finding.severity != "critical")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,15 @@
 """What the watchdog may do to the server. All of it is off by default."""
 
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
 from triton_watchdog.config.fields import Duration, Names, Section, setting
+
+
+def _percent(value: Any) -> Any:
+    return value.strip().removesuffix("%") if isinstance(value, str) else value
 
 
 class ActionSettings(Section):
@@ -12,4 +21,51 @@ class ActionSettings(Section):
     recycle_idle_after: Duration | None = setting(
         None, "Reload a model that retains memory after this long idle.", "DURATION"
     )
-    unload_idle_after: Duration | None = setting(None, "Unload a model after this long idle.", "DURATION")
+    unload_idle_after: Duration | None = setting(
+        None,
+        "Unload a model after this long idle. Its requests then fail until a client loads it.",
+        "DURATION",
+    )
+    unload_above: Annotated[float, BeforeValidator(_percent)] | None = setting(
+        None,
+        "Unload an idle model only while memory that it uses is this full, such as 80%.",
+        "PERCENT",
+        ge=1,
+        le=100,
+    )
+    allow_downtime: bool = setting(
+        False, "Without room for two copies, recycle by unload and load. Requests fail meanwhile."
+    )
+    allow_unverified_files: bool = setting(
+        False, "Recycle a model whose files cannot be read. That deploys them if they have changed."
+    )
+    allow_sequence_models: bool = setting(False, "Act on sequence models too. Their open sequences are lost.")
+    action_timeout: Duration = setting("10m", "How long a load or an unload may take.", "DURATION", le=86400)
+    action_cooldown: Duration = setting("10m", "The least time between two actions on a model.", "DURATION")
+    max_actions_per_day: int = setting(
+        24, "The most actions in any 24 hours. Those on idle models are counted apart.", "COUNT", ge=1
+    )
+
+    @property
+    def recycles(self) -> bool:
+        return self.recycle_on_leak or self.recycle_idle_after is not None
+
+    @property
+    def acts(self) -> bool:
+        return self.recycles or self.unload_idle_after is not None
+
+    def allows(self, model: str) -> bool:
+        return any(model == glob or fnmatchcase(model, glob) for glob in self.allow_model)
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.acts and not self.allow_model:
+            key = next(
+                filter(self.__dict__.get, ("recycle_on_leak", "recycle_idle_after", "unload_idle_after"))
+            )
+            raise ValueError(
+                f"--{key.replace('_', '-')} needs --allow-model, which names the models it may touch"
+            )
+        if self.unload_above is not None and self.unload_idle_after is None:
+            raise ValueError("--unload-above needs --unload-idle-after")
+        return self

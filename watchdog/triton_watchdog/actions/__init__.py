@@ -1,0 +1,1 @@
+"""Recycles and unloads models: the only code that changes the server."""

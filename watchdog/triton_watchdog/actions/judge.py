@@ -1,0 +1,56 @@
+"""Judges an action by processes and bytes. Triton answers 200 also when it has done nothing."""
+
+from triton_watchdog.actions import memory, room
+from triton_watchdog.actions.job import Job, Result
+from triton_watchdog.actions.memory import HOST, Sizes
+from triton_watchdog.actions.scene import Scene
+from triton_watchdog.samplers.observation import SERVER_ROLE
+from triton_watchdog.units import MIB
+
+LEAST_FREED = 4 * MIB  # a healthy process wobbles by less
+
+_STREAM_FIX = "Make its gRPC clients open new streams from time to time. The memory comes back when they do."
+_SERVER_FIX = "Only a restart of Triton frees it. As its liveness probe, /triton/livez asks for one in time."
+
+
+def freed(job: Job, scene: Scene) -> Sizes:
+    """A resource that cannot be read now is left out: it is unknown, not all freed."""
+    after = memory.held_by(scene, job.role)
+    readable = memory.free(scene, None).keys() if scene.observation.gpu else after.keys()
+    return {
+        resource: max(size - after.get(resource, 0), 0)
+        for resource, size in job.before.items()
+        if resource in readable
+    }
+
+
+def has_worked(job: Job, scene: Scene) -> bool:
+    if job.want.trigger == "dead_stub":
+        return bool(scene.living_stubs(job.model)) and not any(stub.zombie for stub in scene.stubs(job.model))
+    sizes = memory.of_series(freed(job, scene), job.want.series)
+    return not job.before or max(sizes.values(), default=0) >= LEAST_FREED
+
+
+def result(job: Job, scene: Scene, memory_limit: float | None) -> Result:
+    sizes, lingering = freed(job, scene), job.lingering_stubs(scene)
+    if job.want.trigger == "dead_stub":
+        if scene.living_stubs(job.model) != lingering:
+            return Result("done", "a new stub serves it")
+        return Result("failed", "no new stub has started", "Triton's log has the details.")
+    if lingering:
+        detail = f"an open gRPC stream or a long request keeps its old stub (PID {lingering[0][0]}) alive"
+        return Result("ineffective", detail, _STREAM_FIX, sizes, lingering)
+    if has_worked(job, scene):
+        return Result("done", freed=sizes, spare=room.spare(scene, job.need, memory_limit))
+    if job.want.trigger == "unknown_retention":
+        return Result("ineffective", "it retained nothing that a reload frees", "Nothing.", sizes)
+    if job.role == SERVER_ROLE:
+        what = "the leak is" if job.want.trigger == "leak" else "the memory stays"
+        return Result("ineffective", f"{what} in the server process", _SERVER_FIX, sizes)
+    fix = "Look at what the model allocates as it loads."
+    return Result("ineffective", "the new copy holds as much as the old one did", fix, sizes)
+
+
+def host_and_gpu(sizes: Sizes) -> tuple[float | None, float | None]:
+    on_gpus = [size for resource, size in sizes.items() if resource != HOST]
+    return sizes.get(HOST), sum(on_gpus) if on_gpus else None

@@ -1,0 +1,102 @@
+"""What is known of each allowed model since it was last loaded: its idleness and its lowest memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from triton_watchdog.actions.memory import Sizes, gpus_are_itemised, held_by
+from triton_watchdog.actions.scene import ProcessId, Scene, identity
+from triton_watchdog.samplers.observation import SERVER_ROLE, ModelStats
+
+
+@dataclass(slots=True)
+class Load:
+    server: ProcessId | None
+    oldest_stub: ProcessId | None
+    stats: ModelStats
+    seen_unused: bool  # so `floor` is the level after loading, not just the lowest that was seen
+    not_before: float | None = None  # the last time at which it had not happened yet, if that was seen
+    floor: Sizes = field(default_factory=dict)
+    working_floor: Sizes = field(default_factory=dict)  # once it has served, since some models load lazily
+    server_floor: Sizes = field(default_factory=dict)
+    itemised: bool = False  # the GPU figures are its processes', not whole devices
+    surveyed: bool = False
+    digest: str | None = None  # of its files, once they are proven to be the ones that were loaded
+    file_bytes: float | None = None
+
+    def is_replaced(self, scene: Scene, model: str) -> bool:
+        stats = scene.stats(model)
+        if stats is None or stats.fell_from(self.stats):
+            return True
+        now = scene.server_id, _oldest_stub(scene, model)
+        return scene.server_id is not None and now != (self.server, self.oldest_stub)
+
+    def growth(self, role: str, held: Sizes) -> Sizes:
+        floor = self.server_floor if role == SERVER_ROLE else self.floor
+        return {resource: size - floor.get(resource, 0) for resource, size in held.items()}
+
+
+class Loads:
+    def __init__(self, allows: Callable[[str], bool], stored: dict[str, Load]) -> None:
+        self._allows = allows
+        self.current = stored
+        self._idle_since: dict[str, float] = {}
+        self._last_time: float | None = None
+
+    def update(self, scene: Scene) -> None:
+        served = scene.triton.stats
+        if served is None:
+            self._idle_since.clear()
+            return
+        self._idle_since = {
+            model: self._idle_since.get(model, scene.time) if self._is_quiet(scene, model) else scene.time
+            for model in served
+            if scene.queued(model) == 0
+        }
+        self.current = {
+            model: self._follow(scene, model, stats) for model, stats in served.items() if self._allows(model)
+        }
+        if not any(entry.state == "LOADING" for entry in scene.triton.index or ()):
+            self._last_time = scene.time
+
+    def idle_for(self, scene: Scene, model: str) -> float:
+        """Zero for a model that is not allowed, or cannot be read."""
+        return scene.time - self._idle_since.get(model, scene.time) if self._is_quiet(scene, model) else 0.0
+
+    def _is_quiet(self, scene: Scene, model: str) -> bool:
+        load = self.current.get(model)
+        if load is None or load.is_replaced(scene, model):
+            return False
+        return scene.stats(model) == load.stats and scene.queued(model) == 0
+
+    def _follow(self, scene: Scene, model: str, stats: ModelStats) -> Load:
+        load = self.current.get(model)
+        if load is None or load.is_replaced(scene, model):
+            # A stub or server that merely came into view is no proof of a load.
+            not_before = self._last_time if load is None or stats.fell_from(load.stats) else None
+            load = Load(scene.server_id, _oldest_stub(scene, model), stats, not stats.requests, not_before)
+        load.stats = stats
+        if not any(stub.zombie for stub in scene.stubs(model)):
+            _measure(scene, model, load)
+        return load
+
+
+def _measure(scene: Scene, model: str, load: Load) -> None:
+    held = held_by(scene, scene.holder(model))
+    itemised = gpus_are_itemised(scene)
+    if load.stats.requests:
+        load.working_floor = _lowest(load.working_floor, held)
+        load.seen_unused &= load.itemised or not itemised  # its own first figure on a GPU came too late
+    elif itemised and scene.observation.gpu:
+        held = {f"gpu/{gpu.uuid}": 0.0 for gpu in scene.observation.gpu.gpus if gpu.memory} | held
+    load.itemised |= itemised
+    load.floor = _lowest(load.floor, held)
+    load.server_floor = _lowest(load.server_floor, held_by(scene, SERVER_ROLE))
+
+
+def _oldest_stub(scene: Scene, model: str) -> ProcessId | None:
+    stubs = scene.stubs(model)
+    return identity(min(stubs, key=lambda stub: stub.start_ticks)) if stubs else None
+
+
+def _lowest(floor: Sizes, held: Sizes) -> Sizes:
+    return floor | {resource: min(size, floor.get(resource, size)) for resource, size in held.items()}

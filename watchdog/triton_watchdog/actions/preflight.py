@@ -1,0 +1,81 @@
+"""What would keep actions from working on this server."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from triton_watchdog.actions.provenance import UNREADABLE_FIX
+from triton_watchdog.actions.scene import Scene
+from triton_watchdog.config.actions import ActionSettings
+from triton_watchdog.samplers.observation import Observation, ServerProcess
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    code: str
+    problem: str
+    fix: str
+    blocks: bool = True  # otherwise it is only a caution
+
+
+def obstacles(settings: ActionSettings, observation: Observation) -> list[tuple[str, str]]:
+    """Problems and their fixes: for the actions that are switched on or, if none is, for all of them."""
+    return [(obstacle.problem, obstacle.fix) for obstacle in find(settings, Scene(observation))]
+
+
+def find(settings: ActionSettings, scene: Scene, *, control_refused: bool = False) -> Iterator[Obstacle]:
+    """Where the command line is not visible, only a refused call shows the control mode."""
+    server, served = scene.host.server, scene.triton.stats
+    recycles = settings.recycles or not settings.acts
+    unloads = settings.unload_idle_after is not None or not settings.acts
+    waits_for_idle = unloads or settings.recycle_idle_after is not None
+    if control_refused or (server and server.control_mode != "explicit"):
+        yield Obstacle(
+            "control_mode",
+            "No action can work: Triton does not allow loads and unloads. Watching goes on.",
+            "Start Triton with --model-control-mode=explicit, and --load-model=* to load all as before.",
+        )
+        return
+    if server and recycles and not settings.allow_unverified_files:
+        yield from _unreadable_repositories(server)
+    if served is None:
+        return
+    if (unloads or settings.allow_downtime) and (server is None or server.strict_readiness):
+        yield Obstacle(
+            "strict_readiness",
+            "With strict readiness, Triton's default, the whole server is unready while a model unloads.",
+            "Start Triton with --strict-readiness=false before you let the watchdog unload models.",
+            blocks=False,
+        )
+    if server is None and recycles:
+        yield Obstacle(
+            "no_process",
+            "No recycle can work: Triton's processes are not visible, so its room and its files are unknown.",
+            "Share Triton's PID namespace (Kubernetes: shareProcessNamespace: true; Docker: --pid).",
+        )
+    if any(gap.name in ("model-repository", "model-config") for gap in scene.triton.gaps):
+        yield Obstacle(
+            "restricted",
+            "No action can work: Triton refuses the model-repository or the model-config API.",
+            "Pass their keys with --triton-header.",
+        )
+    if waits_for_idle and served and all(scene.queued(model) is None for model in served):
+        yield Obstacle(
+            "no_queue",
+            "No model counts as idle, because Triton's queue cannot be read.",
+            "That takes Triton 23.09 or later, and its metrics page: see --triton-metrics-url.",
+        )
+    if settings.acts and served and not any(map(settings.allows, served)):
+        yield Obstacle(
+            "nothing_allowed",
+            f"--allow-model {','.join(settings.allow_model)} matches none of the models being served.",
+            "Check its spelling, and quote a pattern so that the shell leaves it alone.",
+            blocks=False,
+        )
+
+
+def _unreadable_repositories(server: ServerProcess) -> Iterator[Obstacle]:
+    unreadable = [path for path in server.repositories if not os.access(path, os.R_OK | os.X_OK)]
+    if unreadable or not server.repositories:
+        where = ", ".join(unreadable) or "the repository"
+        yield Obstacle("unreadable", f"Recycles are refused: {where} cannot be read.", UNREADABLE_FIX)

@@ -1,0 +1,48 @@
+"""Says when a restart of Triton is due. Whoever probes /triton/livez does the restarting."""
+
+import random
+from collections.abc import Collection, Sequence
+
+from triton_watchdog.actions.scene import ProcessId, Scene
+from triton_watchdog.actions.wants import is_tritons_leak
+from triton_watchdog.findings import Finding
+from triton_watchdog.units import HOUR, format_duration
+
+EARLIEST = HOUR  # before the limit
+
+
+class RestartAdvice:
+    def __init__(self, least_age: float) -> None:
+        self._least_age = least_age
+        self._server: ProcessId | None = None
+        self._share = 1.0
+        self.reason: str | None = None
+
+    def update(self, scene: Scene, findings: Sequence[Finding], curable: Collection[str]) -> None:
+        """`curable` are the models that a recycle will take care of."""
+        server = scene.host.server
+        if server is None:
+            self.reason = None
+            return
+        if scene.server_id != self._server:
+            self._server, self._share, self.reason = scene.server_id, random.uniform(0.25, 1), None
+        leaks = [
+            (finding.seconds_to_limit, finding.series[0])
+            for finding in filter(is_tritons_leak, findings)
+            if finding.severity == "critical"
+            and finding.seconds_to_limit is not None
+            and finding.suspect not in curable
+        ]
+        # A leak's finding outlives the restart. The new process is left alone until it has been judged for
+        # itself and has had at least half of its life, or it would be restarted in a loop.
+        age = scene.time - server.start
+        if not leaks or age < self._least_age:
+            self.reason = None
+            return
+        left, series = min(leaks)
+        # Once due it stays due: a probe needs several failures in a row, and the forecast wobbles.
+        if self.reason or left <= self._share * min(EARLIEST, age):
+            time_left = format_duration(left)
+            self.reason = (
+                f"The leak in {series} reaches the limit in {time_left}, and no recycle will free it."
+            )
