@@ -56,7 +56,8 @@ class Guard:
         for name, ensemble in job.ensembles.items():
             self._provenance.verify_ensemble(scene, name, ensemble.config, ensemble.versions)
         need = room.second_copy(scene, job.model, load, busy=job.want.is_urgent, on_gpu=job.want.on_gpu)
-        job = replace(job, digest=digest, need=need)
+        grown = load.growth(job.role, job.before) if job.want.series else {}
+        job = replace(job, digest=digest, need=need, grown=grown)
         try:
             room.check(scene, job.model, need, self._settings.memory_limit)
         except Refusal as no_room:

@@ -8,6 +8,7 @@ from triton_watchdog.samplers.observation import SERVER_ROLE
 from triton_watchdog.units import MIB
 
 LEAST_FREED = 4 * MIB  # a healthy process wobbles by less
+LEAST_SHARE = 1 / 3  # of the growth: a stub's shared memory leaves the server with it, which cures nothing
 
 _STREAM_FIX = "Make its gRPC clients open new streams from time to time. The memory comes back when they do."
 _SERVER_FIX = "Only a restart of Triton frees it. As its liveness probe, /triton/livez asks for one in time."
@@ -28,7 +29,8 @@ def has_worked(job: Job, scene: Scene) -> bool:
     if job.want.trigger == "dead_stub":
         return bool(scene.living_stubs(job.model)) and not any(stub.zombie for stub in scene.stubs(job.model))
     sizes = memory.of_series(freed(job, scene), job.want.series)
-    return not job.before or max(sizes.values(), default=0) >= LEAST_FREED
+    enough = {resource: max(LEAST_FREED, LEAST_SHARE * job.grown.get(resource, 0)) for resource in sizes}
+    return not job.before or any(size >= enough[resource] for resource, size in sizes.items())
 
 
 def result(job: Job, scene: Scene, memory_limit: float | None) -> Result:
@@ -48,7 +50,7 @@ def result(job: Job, scene: Scene, memory_limit: float | None) -> Result:
         what = "the leak is" if job.want.trigger == "leak" else "the memory stays"
         return Result("ineffective", f"{what} in the server process", _SERVER_FIX, sizes)
     fix = "Look at what the model allocates as it loads."
-    return Result("ineffective", "the new copy holds as much as the old one did", fix, sizes)
+    return Result("ineffective", "the new copy holds nearly as much as the old one did", fix, sizes)
 
 
 def host_and_gpu(sizes: Sizes) -> tuple[float | None, float | None]:

@@ -17,7 +17,7 @@ class Load:
     not_before: float | None = None  # the last time at which it had not happened yet, if that was seen
     floor: Sizes = field(default_factory=dict)
     working_floor: Sizes = field(default_factory=dict)  # once it has served, since some models load lazily
-    server_floor: Sizes = field(default_factory=dict)
+    server_floor: Sizes = field(default_factory=dict)  # since another model last came or went
     itemised: bool = False  # the GPU figures are its processes', not whole devices
     surveyed: bool = False
     digest: str | None = None  # of its files, once they are proven to be the ones that were loaded
@@ -41,6 +41,7 @@ class Loads:
         self.current = stored
         self._idle_since: dict[str, float] = {}
         self._last_time: float | None = None
+        self._served: set[str] | None = None
 
     def update(self, scene: Scene) -> None:
         served = scene.triton.stats
@@ -52,6 +53,10 @@ class Loads:
             for model in served
             if scene.queued(model) == 0
         }
+        if self._served not in (None, served.keys()):
+            for load in self.current.values():
+                load.server_floor = {}
+        self._served = set(served)
         self.current = {
             model: self._follow(scene, model, stats) for model, stats in served.items() if self._allows(model)
         }

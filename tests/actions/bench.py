@@ -1,0 +1,99 @@
+"""The real samplers and Actor beside a real Triton. Only the findings are given, so no test waits for one."""
+
+import threading
+from contextlib import closing
+
+from tests.support.waiting import wait_for
+from triton_watchdog.actions.actor import Actor
+from triton_watchdog.clock import SteadyClock
+from triton_watchdog.config.daemon import Settings
+from triton_watchdog.findings import Finding
+from triton_watchdog.history.store import Store
+from triton_watchdog.report import Report
+from triton_watchdog.samplers.sources import Sources
+from triton_watchdog.units import MIB
+
+INTERVAL = 0.25
+PATIENCE = 120
+# One request makes the model hold this much more.
+GULP = 48 * MIB
+
+
+def leak(model, series=None, seconds_to_limit=1.0, severity="critical"):
+    return Finding(
+        f"leak:{model}",
+        "leak",
+        severity,
+        "A leak.",
+        "",
+        series=(series or f"host/model/{model}",),
+        models=(model,),
+        suspect=model,
+        seconds_to_limit=seconds_to_limit,
+    )
+
+
+class Bench:
+    def __init__(self, tmp_path, triton, **settings):
+        defaults = {"triton_url": triton.url, "triton_metrics_url": triton.metrics_url, "allow_model": ["*"]}
+        self.settings = Settings(**{**defaults, "interval": INTERVAL, "triton_timeout": 30, **settings})
+        self.triton = triton
+        self.given = []
+        self.cycles = self.looks = 0
+        self.before_each_look = lambda: None
+        self._store = Store(tmp_path / "state")
+        self._sources = Sources(self.settings, SteadyClock())
+        self.actor = Actor(self.settings, self._store, self._look)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self.actor.start()
+        self._thread.start()
+        self.pass_cycles(4)
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._thread.join()
+        with closing(self._store), closing(self._sources):
+            self.actor.stop(5)
+
+    def pass_cycles(self, count):
+        target = self.cycles + count
+        wait_for(lambda: self.cycles >= target, PATIENCE, f"{count} cycles")
+
+    def spring_leak(self, model, **details):
+        """The model must be one that keeps a GULP of each request."""
+        self.triton.infer(model)
+        self.pass_cycles(4)
+        self.triton.infer(model)
+        self.given = [*self.given, leak(model, **details)]
+
+    def ended(self, model, count=1):
+        """Waits for that many records about the model, and returns the last."""
+
+        def records():
+            return [one for one in self.actor.records() if one.model == model and one.outcome != "running"]
+
+        wait_for(lambda: len(records()) >= count, PATIENCE, f"an action on {model}")
+        return records()[count - 1]
+
+    def finding(self, kind, **fields):
+        def match():
+            found = (one for one in self.actor.findings() if one.kind == kind)
+            return next((one for one in found if all(getattr(one, k) == v for k, v in fields.items())), None)
+
+        wait_for(match, PATIENCE, kind)
+        return match()
+
+    def _look(self):
+        self.before_each_look()
+        self.looks += 1
+        return self._sources.look()
+
+    def _run(self):
+        while not self._stopping.wait(INTERVAL):
+            findings = tuple(self.given)  # before the sample, which therefore shows what they are about
+            self.actor.update(self._sources.sample(30), Report(None, (), findings))
+            self.cycles += 1
