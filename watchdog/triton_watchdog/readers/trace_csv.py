@@ -4,8 +4,6 @@ import csv
 import io
 import math
 
-import numpy as np
-
 from triton_watchdog.samples import Floats, Trace
 
 OPTIONAL_COLUMNS = ("limit_bytes", "pending", "process_start")
@@ -27,22 +25,3 @@ def _cell(value: float) -> str:
     if not math.isfinite(value):
         return ""
     return str(int(value)) if float(value).is_integer() else repr(value)
-
-
-def read_trace(name: str, text: str) -> Trace:
-    header, _, body = text.partition("\n")
-    try:
-        table = np.loadtxt(io.StringIO(body), delimiter=",", ndmin=2)
-    except ValueError:
-        table = np.genfromtxt(io.StringIO(body), delimiter=",", ndmin=2)
-    columns = dict(zip(next(csv.reader([header])), table.T.copy(), strict=True))
-    return Trace(
-        name,
-        columns["time"],
-        columns["memory_bytes"],
-        columns.get("limit_bytes"),
-        columns.get("process_start"),
-        columns.get("pending"),
-        {key[9:]: values for key, values in columns.items() if key.startswith("requests:")},
-        {key[6:]: values for key, values in columns.items() if key.startswith("loads:")},
-    )

@@ -1,0 +1,147 @@
+"""Joins each memory signal with its limit and with what the server was doing, into a trace."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
+from triton_watchdog.readers.headings import Role, meaning
+from triton_watchdog.readers.hints import Hints
+from triton_watchdog.readers.naming import series_names
+from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
+from triton_watchdog.readers.wording import counted, listed, quoted
+from triton_watchdog.samples import Floats, Trace
+from triton_watchdog.units import MIB
+
+MAX_MEMORY = 2.0**56  # "unlimited" and DCGM's "no value" are written as numbers near 2**63
+_POD_LABELS = ("cluster", "namespace", "pod")
+
+
+def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: list[str]) -> list[Trace]:
+    memory = choose_memory(signals, hints)
+    check_series_count(len(memory))
+    for signal in memory:
+        _use(signal, notes)
+    by_role: dict[Role, list[Signal]] = defaultdict(list)
+    for signal in signals:
+        by_role[meaning(signal.name).role].append(signal)
+    units = units_of(memory, hints, notes)
+    traces = [
+        trace
+        for signal, unit, name in zip(memory, units, series_names(file_name, memory), strict=True)
+        if (trace := _trace(name, signal, unit, by_role, hints, notes))
+    ]
+    judged = dict.fromkeys(signal.name for signal in memory)
+    if not traces:
+        raise UserError(f"{listed(map(quoted, judged), 3)} has no values")
+    passed_over = [quoted(s.name) for s in signals if s.name not in judged and _may_be_memory(s, memory[0])]
+    if passed_over and not hints.columns:
+        notes.append(f"judged {listed(map(quoted, judged), 3)}, not {listed(passed_over, 4)} (see --column)")
+    return traces
+
+
+def _may_be_memory(signal: Signal, judged: Signal) -> bool:
+    role = meaning(signal.name).role
+    if role == "other" and meaning(judged.name).role == "unknown":  # a pod may be named `rate-limiter`
+        return signal.in_bytes or bool((signal.values > MIB).any())
+    return (
+        role in ("memory", "side_memory", "unknown")
+        and signal.is_size
+        and np.isfinite(signal.values).any().item()
+    )
+
+
+def _use(signal: Signal, notes: list[str]) -> None:
+    if signal.problem:
+        raise UserError(signal.problem)
+    if signal.remark:
+        notes.append(signal.remark)
+
+
+def _trace(
+    name: str,
+    memory: Signal,
+    unit: float,
+    by_role: Mapping[Role, list[Signal]],
+    hints: Hints,
+    notes: list[str],
+) -> Trace | None:
+    size = memory.values * unit
+    is_process = meaning(memory.name).is_process or memory.process_start is not None
+    is_known = (size > 0 if is_process and (size > 0).any() else size >= 0) & (size < MAX_MEMORY)
+    size = np.where(is_known, size, np.nan)  # a process that has exited reads as zero
+    keep = in_time_order(memory.time, size)
+    if len(keep) < len(size) / 2:
+        notes.append(
+            f"its {counted(len(size), 'row')} have only {len(keep):,} different times; kept the last of each"
+        )
+    keep = keep[is_known[keep]]
+    if not len(keep):
+        return None
+    time, size = memory.time[keep], size[keep]
+
+    def beside(role: Role) -> list[tuple[Signal, Floats]]:
+        found = [signal for signal in by_role[role] if _same_holder(signal, memory)]
+        for signal in found:
+            _use(signal, notes)
+        return [(signal, aligned(signal.time, signal.values, time)) for signal in found]
+
+    def per_model(role: Role) -> dict[str, Floats]:
+        parts = defaultdict(list)
+        for signal, values in beside(role):
+            if model := meaning(signal.name).model or signal.labels.get("model"):
+                parts[model].append(values)
+        return {model: known_sum(arrays) for model, arrays in parts.items()}
+
+    queues = [values for _, values in beside("pending")]
+    starts = [values for _, values in beside("process_start")]
+    own_start = None if memory.process_start is None else memory.process_start[keep]
+    limit = np.full(len(time), hints.limit) if hints.limit else _limit(memory, unit, time, size, by_role)
+    return Trace(
+        name,
+        time,
+        size,
+        limit_bytes=limit,
+        process_start=starts[0] if starts else own_start,
+        pending=known_sum(queues) if queues else None,
+        requests=per_model("requests"),
+        loads=per_model("loads"),
+    )
+
+
+def known_sum(arrays: Sequence[Floats]) -> Floats:
+    return np.where(np.isnan(arrays).all(axis=0), np.nan, np.nansum(arrays, axis=0))
+
+
+def _same_holder(signal: Signal, memory: Signal) -> bool:
+    """Exporters agree on a pod's name, but each has its own `job` and `instance`."""
+    shared = signal.labels.keys() & memory.labels.keys()
+    if "pod" in shared and meaning(signal.name).role not in ("limit", "free"):
+        shared &= set(_POD_LABELS)
+    return all(signal.labels[key] == memory.labels[key] for key in shared)
+
+
+def _limit(
+    memory: Signal, unit: float, time: Floats, size: Floats, by_role: Mapping[Role, list[Signal]]
+) -> Floats | None:
+    """The total of the same memory, or else what is used and what is free together."""
+    own = meaning(memory.name)
+    for role in ("limit", "free"):
+        usable = [s for s in by_role[role] if s.is_size and not s.problem and _same_holder(s, memory)]
+        matches = [signal for signal in usable if meaning(signal.name).subject == own.subject]
+        if not matches and role == "limit" and (own.role == "unknown" or len(usable) == 1):
+            matches = [s for s in usable if not meaning(s.name).subject and "limit" in s.name.lower()]
+        if own.is_process:  # a machine's or a GPU's total is not this process's limit
+            matches = [signal for signal in matches if "limit" in signal.name.lower()]
+        if matches:
+            other = matches[0]
+            same_unit = not other.in_bytes and stated_unit(other) in (None, stated_unit(memory))
+            values = aligned(other.time, other.values, time) * (
+                unit if same_unit else stated_unit(other) or unit
+            )
+            limit = values + size if role == "free" else values
+            is_known = (limit > 0) & (limit < MAX_MEMORY)
+            return np.where(is_known, limit, np.nan) if is_known.any() else None
+    return None

@@ -1,0 +1,145 @@
+"""Which signals of a file are memory in use, and in what unit. What stays unclear is asked, not guessed."""
+
+import fnmatch
+from collections.abc import Sequence
+
+import numpy as np
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.headings import meaning
+from triton_watchdog.readers.hints import Hints
+from triton_watchdog.readers.signals import Signal
+from triton_watchdog.readers.wording import listed, quoted
+from triton_watchdog.units import KIB, MIB, format_size
+
+
+def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
+    if hints.columns:
+        asked_for = {signal for name in hints.columns for signal in _matching(signals, name)}
+        if share := next((signal for signal in asked_for if "%" in signal.name), None):
+            raise UserError(f"{quoted(share.name)} is a percentage, not a size of memory")
+        return [signal for signal in signals if signal in asked_for]
+    by_role: dict[str, list[Signal]] = {"memory": [], "side_memory": [], "unknown": []}
+    for signal in signals:
+        if signal.is_size and (np.isfinite(signal.values).any() or signal.problem):
+            by_role.get(meaning(signal.name).role, []).append(signal)
+    unnamed = by_role["unknown"]
+    sized = [signal for signal in unnamed if signal.in_bytes]
+    if len({signal.column for signal in sized}) > 1 and not any(signal.column[0] for signal in sized):
+        raise _which(sized, "it has no header and several sizes")
+    if chosen := {*by_role["memory"], *sized}:
+        return [signal for signal in signals if signal in chosen]
+    if by_role["side_memory"] and not (unnamed and _look_like_bytes(unnamed)):
+        return by_role["side_memory"]
+    if not unnamed:
+        raise UserError(_no_memory(signals))
+    return _among_unnamed(unnamed, hints, signals)
+
+
+def _among_unnamed(unnamed: list[Signal], hints: Hints, signals: Sequence[Signal]) -> list[Signal]:
+    """Grafana heads a column with whatever its legend says, such as a pod's name."""
+    if with_unit := [signal for signal in unnamed if meaning(signal.name).unit]:
+        return with_unit
+    if len({signal.name for signal in unnamed}) == 1:
+        return unnamed
+    has_headings = all(not signal.column or signal.column[0] for signal in unnamed)
+    large = [signal for signal in unnamed if _peak([signal]) >= MIB]
+    if _look_like_bytes(large) and (has_headings or len({signal.name for signal in large}) == 1):
+        return large
+    if has_headings and hints.unit:
+        return unnamed
+    if _is_dmon(signals):
+        raise UserError(_no_memory(signals))
+    advice = "; or pass --unit to judge them all" if has_headings else ""
+    raise _which(unnamed, "no heading says which column is memory", advice)
+
+
+def _matching(signals: Sequence[Signal], name: str) -> list[Signal]:
+    """A whole heading or a column's number wins over a pattern, a part of a heading, or a label's value."""
+    wanted = name.strip().casefold()
+    tests = (
+        lambda signal: wanted == signal.name.casefold(),
+        lambda signal: wanted in map(str.casefold, signal.column),
+        lambda signal: fnmatch.fnmatchcase(signal.name.casefold(), wanted) and signal.is_size,
+        lambda signal: wanted in signal.name.casefold() and signal.is_size and not wanted.isdigit(),
+        lambda signal: (
+            wanted in map(str.casefold, signal.labels.values())
+            and meaning(signal.name).role in ("memory", "unknown")
+        ),
+    )
+    for test in tests:
+        if found := list(filter(test, signals)):
+            return found
+    raise UserError(f"--column {quoted(name)} matches none of its numeric columns: {_names(signals)}")
+
+
+def _which(candidates: Sequence[Signal], reason: str, advice: str = "") -> UserError:
+    examples: dict[str, str] = {}
+    for signal in candidates:
+        known = signal.values[np.isfinite(signal.values)]
+        first = "empty" if not len(known) else format_size(known[0]) if signal.in_bytes else f"{known[0]:g}"
+        is_unheaded = signal.column and not signal.column[0]
+        examples.setdefault(signal.column[1] if is_unheaded else quoted(signal.name), first)
+    options = listed(f"{name} (starts at {first})" for name, first in examples.items())
+    return UserError(f"{reason}: pass --column with the one that is memory in use, of {options}{advice}")
+
+
+def _names(signals: Sequence[Signal]) -> str:
+    return listed((quoted(signal.name) for signal in signals), 20) or "there are none"
+
+
+def _is_dmon(signals: Sequence[Signal]) -> bool:
+    return {"sm", "mem"} <= {signal.name.split(" ")[0].lower() for signal in signals}
+
+
+def _no_memory(signals: Sequence[Signal]) -> str:
+    if _is_dmon(signals):
+        return (
+            "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
+            "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
+        )
+    if empty := [signal for signal in signals if signal.is_size and meaning(signal.name).role == "memory"]:
+        return f"{_names(empty)} has no values"
+    return f"it holds no size of memory in use; if one of these columns is, pass --column: {_names(signals)}"
+
+
+def stated_unit(signal: Signal) -> float | None:
+    return 1.0 if signal.in_bytes else signal.unit or meaning(signal.name).unit
+
+
+def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[float]:
+    """The bytes that one of each signal's values stands for."""
+    unstated = [signal for signal in memory if stated_unit(signal) is None]
+    if hints.unit:
+        kept = [signal.in_bytes or signal.name == "memory_bytes" for signal in memory]
+        units = [1.0 if is_kept else hints.unit for is_kept in kept]
+        if any(stated_unit(signal) not in (None, unit) for signal, unit in zip(memory, units, strict=True)):
+            notes.append("--unit overrode the unit that the file states")
+        return units
+    by_name: dict[str, list[Signal]] = {}
+    for signal in unstated:
+        by_name.setdefault(signal.name if meaning(signal.name).role != "unknown" else "", []).append(signal)
+    for alike in by_name.values():
+        if not _look_like_bytes(alike):
+            raise UserError(
+                f"{quoted(alike[0].name)} states no unit (its largest value is {_peak(alike):.10g}): "
+                "pass --unit B, KiB, MiB or GiB"
+            )
+    if unstated:
+        notes.append(f"took {listed((quoted(signal.name) for signal in unstated), 3)} for bytes (see --unit)")
+    return [stated_unit(signal) or 1.0 for signal in memory]
+
+
+def _peak(signals: Sequence[Signal]) -> float:
+    return max((float(np.nanmax(signal.values, initial=0)) for signal in signals), default=0)
+
+
+def _look_like_bytes(signals: Sequence[Signal]) -> bool:
+    """Bytes come in whole pages, or are too many for KiB: the kernel counts those in fours."""
+    peak = _peak(signals)
+    if peak < MIB:
+        return False
+    values = np.concatenate([signal.values[signal.values > 0] for signal in signals])
+    return bool(
+        peak >= 1e9 or np.mean(values % KIB == 0) > 0.9 or (peak >= 1e8 and np.mean(values % 4 > 0) > 0.5)
+    )

@@ -1,0 +1,168 @@
+"""What a column's heading or a metric's name says about its numbers."""
+
+import functools
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from triton_watchdog.units import DAY, GIB, HOUR, KIB, MIB, MINUTE
+
+Role = Literal[
+    "memory",
+    "side_memory",  # virtual size, swap, caches, peaks: judged only when there is nothing better
+    "limit",
+    "free",
+    "requests",
+    "loads",
+    "pending",
+    "process_start",
+    "other",  # known not to be a size of memory
+    "unknown",
+]
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PROCESS_MEMORY = word_set("rss vmrss rssanon res resident real pss uss")
+_MEMORY = _PROCESS_MEMORY | word_set(
+    "memory mem ram vram gmem fb framebuffer heap wss workingset working hbm footprint speicher mémoire "
+    "memoria"
+)
+_USED = word_set("used usage use allocated alloc current consumed consumption")
+_SIDE = word_set(
+    "virtual virt vms vsz vsize vmsize vmdata swap swpd vmswap cached cache buffers buff shared shr shmem "
+    "reserved peak vmpeak hwm vmhwm maxrss max min slab inactive active dirty mapped pinned"
+)
+_LIMIT = word_set("total limit limits capacity")
+_FREE = word_set("free available avail remaining")
+_OTHER = word_set(
+    "% percent percentage pct perc pmem pcpu util utilization utilisation ratio fraction clock clocks mhz "
+    "mclk pclk freq temp temperature gtemp mtemp power pwr watts bandwidth bw throughput rate per bar1 "
+    "ccpm ecc errors faults failures failcnt count nproc threads fds io read write written disk partition "
+    "fs filesystem network net rx tx sent recv received receive transmit pcie rxpci txpci latency "
+    "duration delta diff change growth requests request quota fan sm enc dec jpg ofa pid ppid uid index "
+    "idx id seconds ms"
+)
+_OTHER_ALONE = word_set("cpu load step iteration iter epoch batch tokens qps rps loss")  # but: cpu_memory_mb
+_FILLER = word_set("spec size set in of value")
+# Programs that write "MB" in a heading nearly always divide by 1024.
+_SIZE_UNITS = {"b": 1, "byte": 1, "bytes": 1} | {
+    name: size
+    for size, names in (
+        (KIB, "kb kib ki kbytes kilobytes"),
+        (MIB, "mb mib mi mbytes megabytes"),
+        (GIB, "gb gib gi gbytes gigabytes"),
+        (1024 * GIB, "tb tib"),
+    )
+    for name in names.split()
+}
+_TIME_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (1e-9, "ns nanos nanoseconds"),
+        (1e-6, "us μs micros microseconds"),
+        (1e-3, "ms msec millis milliseconds"),
+        (1, "s sec secs second seconds"),
+        (MINUTE, "m min mins minute minutes"),
+        (HOUR, "h hr hrs hour hours"),
+        (DAY, "day days"),
+    )
+    for name in names.split()
+}
+_TIME = word_set("time timestamp datetime date ts t elapsed uptime unixtime etime etimes")
+_NOT_THE_TIME = word_set("cpu user sys system response latency start created inference step gc")
+_KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
+    "dcgm_fi_dev_fb_used": ("memory", MIB),
+    "dcgm_fi_dev_fb_free": ("free", MIB),
+    "dcgm_fi_dev_fb_total": ("limit", MIB),
+    "mem_real": ("memory", MIB),  # psrecord's CSV
+    "mem_virtual": ("side_memory", MIB),
+    "memory.used": ("memory", MIB),  # nvidia-smi's field names
+    "memory.free": ("free", MIB),
+    "memory.total": ("limit", MIB),
+    "used_gpu_memory": ("memory", MIB),
+    "fb": ("memory", MIB),
+    "vmrss": ("memory", KIB),
+    "kbmemused": ("memory", KIB),  # sar
+    "nv_inference_request_success": ("requests", None),
+    "nv_inference_request_failure": ("requests", None),
+    "nv_inference_pending_request_count": ("pending", None),
+    "pending": ("pending", None),
+    "process_start": ("process_start", None),
+}
+_PER_MODEL = re.compile(r"(requests|loads) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
+_POD_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*-(\d+|(?=[a-z]*\d)[a-z0-9]{5}|[a-f0-9]{6,10}-[a-z0-9]{5})")
+_LABEL = re.compile(r'([\w.]+) ?[=:] ?(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    role: Role
+    unit: float | None = None  # in bytes
+    subject: frozenset[str] = frozenset()  # whose memory it is: pairs `gpu0_used` with `gpu0_total`
+    model: str | None = None
+    is_process: bool = False
+
+
+def words(heading: str) -> list[str]:
+    spaced = re.sub(r"(?<=[KMGT])iB", "ib", unicodedata.normalize("NFKC", heading))
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})", " ", spaced).lower()
+    spaced = re.sub(r"\b(gpu|mem)(?=mem|used|total|free|usage|avail)", r"\1 ", spaced.replace("_", " "))
+    spaced = re.sub(r"(?<=b)/s\b", " per", re.sub(r"内存|显存|メモリ|메모리", " memory ", spaced))
+    return re.findall(r"%|[^\W_]+", re.sub(r"\b(mem|memory|rss|ram|vram)(?=\d)", r"\1 ", spaced))
+
+
+@functools.lru_cache(maxsize=8192)
+def meaning(heading: str) -> Meaning:
+    if per_model := _PER_MODEL.fullmatch(heading):
+        return Meaning("requests" if per_model[1].lower() == "requests" else "loads", model=per_model[2])
+    if _POD_NAME.fullmatch(heading):  # `triton-cpu-0` says nothing about a CPU
+        return Meaning("unknown", subject=frozenset(words(heading)))
+    in_order = words(heading)
+    found = frozenset(in_order)
+    subject = found - _MEMORY - _USED - _LIMIT - _FREE - _FILLER - _SIZE_UNITS.keys()
+    units = [word for word in in_order if word in _SIZE_UNITS and (word != "b" or "(b)" in heading.lower())]
+    unit = _SIZE_UNITS[units[-1]] if units else None
+    is_process = bool(found & _PROCESS_MEMORY)
+    if known := _KNOWN_NAMES.get(heading.lower()) or _KNOWN_NAMES.get(heading.lower().replace(" ", "_")):
+        return Meaning(known[0], known[1], subject, is_process=is_process)
+    return Meaning(_role(found, unit is not None), unit, subject, is_process=is_process)
+
+
+def _role(found: frozenset[str], has_unit: bool) -> Role:
+    names_memory = bool(found & _MEMORY)
+    if found & _OTHER or (found & _OTHER_ALONE and not names_memory and not has_unit):
+        return "other"
+    if found & _FREE:
+        return "free"
+    if found & {"limit", "limits"} or (found & _LIMIT and not found & (_USED | _PROCESS_MEMORY)):
+        return "limit"
+    if found & _SIDE and (names_memory or has_unit or found <= _SIDE | _USED):
+        return "side_memory"
+    return "memory" if names_memory or (has_unit and found & _USED) else "unknown"
+
+
+def time_rank(heading: str) -> int | None:
+    """How surely the heading names the time of a row, with 0 the surest; None if it does not."""
+    found = frozenset(words(heading))
+    if found & (_NOT_THE_TIME - {"start"}) or found & _MEMORY - {"real"} or _PER_MODEL.fullmatch(heading):
+        return None
+    if found & _TIME:
+        return 0 if found <= _TIME | _TIME_UNITS.keys() else 1
+    return 2 if found and found <= _TIME_UNITS.keys() | {"epoch", "unix", "since", "start"} else None
+
+
+def time_unit(heading: str) -> float | None:
+    return next((_TIME_UNITS[word] for word in reversed(words(heading)) if word in _TIME_UNITS), None)
+
+
+def split_labels(heading: str) -> tuple[str, dict[str, str]]:
+    """Grafana heads a column `name{pod="a"}`, or `{__name__="name", pod="a"}`."""
+    name, brace, rest = heading.partition("{")
+    if not brace or not rest.endswith("}") or _PER_MODEL.fullmatch(heading) or len(rest) > 4096:
+        return heading, {}
+    labels = {key: in_quotes or bare.strip() for key, in_quotes, bare in _LABEL.findall(rest[:-1])}
+    return labels.pop("__name__", name.strip()) or "value", labels

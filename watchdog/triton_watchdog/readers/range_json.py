@@ -1,0 +1,82 @@
+"""Saved replies of Prometheus's `query_range`, whole or with their envelope removed or replaced."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.signals import Signal, check_series_count
+from triton_watchdog.readers.times import LATEST_DATE, numeric_times
+from triton_watchdog.readers.wording import quoted
+from triton_watchdog.samples import Floats
+
+_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
+_SPACE = re.compile(r"\s*")
+_ENVELOPE = ("data", "result", "results")
+
+
+def is_json(text: str) -> bool:
+    return bool(_START.match(text))
+
+
+def json_signals(text: str, notes: list[str]) -> list[Signal]:
+    """Replies may follow each other, and a series may go on in the next one."""
+    pieces: dict[tuple[tuple[str, str], ...], list[tuple[Floats, Floats]]] = {}
+    try:
+        for document in _documents(text):
+            for labels, points in _results(document, (), notes):
+                pieces.setdefault(tuple(sorted(labels.items())), []).append(points_of(points))
+    except RecursionError:
+        raise UserError("its JSON is nested too deeply") from None
+    if not pieces:
+        raise UserError('this JSON holds no Prometheus range results (objects with "metric" and "values")')
+    check_series_count(len(pieces))
+    signals = []
+    for pairs, parts in pieces.items():
+        labels = dict(pairs)
+        time, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        signals.append(Signal(labels.pop("__name__", "value"), time, values, labels))
+    return signals
+
+
+def points_of(points: Any) -> tuple[Floats, Floats]:
+    """The times and values of Prometheus's `[[time, "value"], ...]`."""
+    try:
+        time, values = np.array(points, dtype=np.float64).reshape(len(points), 2).T
+    except (TypeError, ValueError, OverflowError):
+        raise UserError('"values" must hold pairs of a Unix time and a number') from None
+    time = numeric_times(time, None)
+    dated = np.abs(time) < LATEST_DATE
+    return time[dated], np.where(np.isfinite(values), values, np.nan)[dated]
+
+
+def _documents(text: str) -> Iterator[Any]:
+    decoder, place = json.JSONDecoder(), 0
+    while (space := _SPACE.match(text, place)) and space.end() < len(text):
+        try:
+            document, place = decoder.raw_decode(text, space.end())
+        except ValueError as error:
+            raise UserError(f"it is not valid JSON: {error}") from None
+        yield document
+
+
+def _results(node: Any, path: tuple[str, ...], notes: list[str]) -> Iterator[tuple[dict[str, str], Any]]:
+    if isinstance(node, list):
+        for item in node:
+            if isinstance(item, list | dict):
+                yield from _results(item, path, notes)
+    elif isinstance(node, dict) and isinstance(metric := node.get("metric"), dict):
+        if "value" in node and "values" not in node:
+            raise UserError("this is the reply to an instant query; save one from /api/v1/query_range")
+        labels = {key: str(value) for key, value in metric.items()}
+        yield labels | ({"group": "/".join(path)} if path else {}), node.get("values", [])
+    elif isinstance(node, dict):
+        if node.get("status") == "error":
+            raise UserError(f"this is an error reply from Prometheus: {quoted(str(node.get('error')))}")
+        if isinstance(node.get("warnings"), list):
+            notes.extend(f"Prometheus warned: {quoted(str(warning))}" for warning in node["warnings"][:5])
+        for key, item in node.items():
+            yield from _results(item, path if key in _ENVELOPE else (*path, key), notes)

@@ -1,0 +1,51 @@
+"""What every format is read into, before anything is known to be memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.samples import Floats
+
+MAX_SERIES = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """One quantity of one thing over time, in the order of the file."""
+
+    name: str  # a column's heading or a metric's name
+    time: Floats
+    values: Floats
+    labels: Mapping[str, str] = field(default_factory=dict)
+    in_bytes: bool = False  # each value came with its unit
+    is_size: bool = True  # unless the values came with another unit, such as %
+    unit: float | None = None  # in bytes, where the format implies it
+    process_start: Floats | None = None
+    column: tuple[str, ...] = ()  # other names that --column knows it by
+    remark: str | None = None  # for the user, if this signal is used
+    problem: str | None = None  # why it cannot be used
+
+
+def check_series_count(count: int) -> None:
+    if count > MAX_SERIES:
+        raise UserError(f"it has more than {MAX_SERIES:,} series, the limit; split it")
+
+
+def in_time_order(time: Floats, values: Floats) -> NDArray[np.intp]:
+    """The rows to keep so that time rises strictly: of those at one time, the last with a value."""
+    order = np.lexsort((np.isfinite(values), time))
+    return order[np.diff(time[order], append=np.inf) > 0]
+
+
+def aligned(signal_time: Floats, values: Floats, time: Floats) -> Floats:
+    """The signal's latest value at each of these times; unknown once it is two steps old."""
+    keep = in_time_order(signal_time, values)
+    signal_time, values = signal_time[keep], values[keep]
+    if not len(keep):
+        return np.full(len(time), np.nan)
+    latest = np.searchsorted(signal_time, time, side="right") - 1
+    step = np.median(np.diff(signal_time)) if len(keep) > 1 else np.inf
+    return np.where((latest >= 0) & (time - signal_time[latest] <= 2 * step), values[latest], np.nan)

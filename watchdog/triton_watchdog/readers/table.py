@@ -1,0 +1,192 @@
+"""A text table as columns. Logs repeat themselves, so a column keeps each distinct cell once."""
+
+import re
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.hints import Decimal
+from triton_watchdog.readers.layout import MAX_COLUMNS, SPACES, Layout, Row, find_layout, rows
+from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
+from triton_watchdog.readers.times import is_time
+from triton_watchdog.readers.wording import counted
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+CHUNK_ROWS = 2000
+SAMPLE_CELLS = 60
+MAX_SECTIONS = 5000
+_CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # not a comment
+_USED_OF_LIMIT = re.compile(r"([\d.]+ ?\w?i?B) / ([\d.]+ ?\w?i?B)")  # from `docker stats`
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    heading: str
+    place: int  # from 1, as the user counts
+    cells: list[str]
+    codes: Indices  # for each row, its index in `cells`
+    decimal: Decimal | None = "point"
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Cells from all over the column, without the empty ones."""
+        spread = self.codes[:: max(1, len(self.codes) // SAMPLE_CELLS)].tolist()
+        found = [self.cells[code] for code in spread if not is_missing(self.cells[code])]
+        return found or [cell for cell in self.cells[:SAMPLE_CELLS] if not is_missing(cell)]
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(cell)) for cell in self.sample) > len(self.sample)
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return self.mostly(is_number)
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        """One entry for each row."""
+        parsed = parse_numbers(self.cells, self.decimal)
+        unreadable = np.flatnonzero(np.isin(self.codes, parsed.unreadable)).tolist()
+        return Numbers(parsed.values[self.codes], parsed.units[self.codes], unreadable, parsed.ambiguous)
+
+    def cell(self, row: int) -> str:
+        return self.cells[int(self.codes[row])]
+
+    def take(self, chosen: Indices) -> "Column":
+        used, codes = np.unique(self.codes[chosen], return_inverse=True)
+        return replace(self, cells=[self.cells[code] for code in used.tolist()], codes=codes)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    columns: list[Column]
+    lines: Indices  # of each row
+    has_headings: bool
+
+    def take(self, chosen: Indices) -> "Table":
+        return Table([column.take(chosen) for column in self.columns], self.lines[chosen], self.has_headings)
+
+
+class _Section:
+    """The rows under one header."""
+
+    def __init__(self, headings: Row | None, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise UserError(f"it has more than {MAX_COLUMNS:,} columns, the limit")
+        self.headings, self.width = headings, width
+        self.lines = array("q")
+        self._waiting: list[Row] = []
+        self._distinct: list[dict[str, int]] = [{} for _ in range(width)]
+        self._codes = [array("i") for _ in range(width)]
+
+    def add(self, line: int, row: Row) -> None:
+        self.lines.append(line)
+        self._waiting.append(row)
+        if len(self._waiting) == CHUNK_ROWS:
+            self._encode()
+
+    def _encode(self) -> None:
+        columns = zip(*self._waiting, strict=True)
+        for cells, distinct, codes in zip(columns, self._distinct, self._codes, strict=False):
+            codes.extend([distinct.setdefault(cell, len(distinct)) for cell in cells])
+        self._waiting.clear()
+
+    def table(self, separator: str, decimal: Decimal | None) -> Table:
+        self._encode()
+        headings = self.headings or [""] * self.width
+        columns = [
+            Column(heading, place, [cell.strip() for cell in distinct], np.array(codes, dtype=np.intp))
+            for place, (heading, distinct, codes) in enumerate(
+                zip(headings, self._distinct, self._codes, strict=True), 1
+            )
+        ]
+        decimal = decimal or _decimal(columns, separator)
+        columns = [part for column in columns for part in _parts(replace(column, decimal=decimal))]
+        return Table(columns, np.array(self.lines, dtype=np.intp), self.headings is not None)
+
+
+def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Table]:
+    """One table for each different header: Grafana writes one a series, and logs are appended to."""
+    layout = find_layout(text)
+    section = _Section(layout.headings, layout.width)
+    sections = {_key(layout.headings or []): section}
+    first_heading = _key(layout.headings or [])[:1]
+    cut_line = 0 if text.endswith("\n") else text.count("\n") + 1
+    misfits = []
+    for line, row in rows(text, layout.separator):
+        if line < layout.first_line or (row[0].startswith("#") and not _CELL_ERROR.match(row[0])):
+            continue
+        if not row[0][:1].isdigit() and (row[0].strip().casefold(),) == first_heading and _is_header(row):
+            if layout.separator != SPACES and _key(row) not in sections:
+                if len(sections) == MAX_SECTIONS:
+                    raise UserError(f"it has more than {MAX_SECTIONS:,} different headers, the limit")
+                sections[_key(row)] = _Section([cell.strip() for cell in row], len(row))
+            section = sections.get(_key(row), section)
+        elif fitted := _fit(row, section.width, layout, is_cut=line == cut_line):
+            section.add(line, fitted)
+        elif any(cell.strip() for cell in row):
+            misfits.append((line, len(row)))
+    tables = [section.table(layout.separator, decimal) for section in sections.values() if section.lines]
+    if misfits:
+        _report_misfits(misfits, sum(len(table.lines) for table in tables), layout.width, notes)
+    return tables
+
+
+def _key(row: Row) -> tuple[str, ...]:
+    return tuple(cell.strip().casefold() for cell in row)
+
+
+def _is_header(row: Row) -> bool:
+    return bool(row[0].strip()) and not any(is_time(cell.strip()) for cell in row[:20])
+
+
+def _fit(row: Row, width: int, layout: Layout, *, is_cut: bool) -> Row | None:
+    if layout.joins_date:
+        row = [" ".join(row[:2]), *row[2:]]
+    if len(row) == width:
+        return row
+    if layout.separator == SPACES:  # the last column may be a command line
+        is_command = len(row) > width and not is_number(row[width - 1])
+        return [*row[: width - 1], " ".join(row[width - 1 :])] if is_command else None
+    if len(row) > width:
+        return None if any(cell.strip() for cell in row[width:]) else row[:width]
+    return None if is_cut or len(row) == 1 else row + [""] * (width - len(row))
+
+
+def _report_misfits(misfits: list[tuple[int, int]], fitting: int, width: int, notes: list[str]) -> None:
+    wider = [misfit for misfit in misfits if misfit[1] > width]
+    if len(wider) > max(1, fitting / 5) or not fitting:
+        line, cells = (wider or misfits)[0]
+        raise UserError(
+            f"line {line} has {counted(cells, 'cell')} where {width} are expected; "
+            "quote values that contain the separator"
+        )
+    notes.append(f"skipped {counted(len(misfits), 'line')} of another shape, from line {misfits[0][0]}")
+
+
+def _decimal(columns: list[Column], separator: str) -> Decimal | None:
+    """Where commas separate cells, the decimal mark is a point unless a column shows otherwise."""
+    if separator == ",":
+        return "point"
+    cells = [cell for column in columns[:50] for cell in column.sample]
+    if mark := decimal_mark(cells):
+        return mark
+    has_commas = any("," in cell and is_number(cell) for cell in cells)
+    has_points = any("." in cell and is_number(cell) for cell in cells)
+    return None if has_commas or (has_points and separator == ";") else "point"
+
+
+def _parts(column: Column) -> list[Column]:
+    if not column.mostly(_USED_OF_LIMIT.fullmatch):
+        return [column]
+    pairs = [_USED_OF_LIMIT.fullmatch(cell) for cell in column.cells]
+    return [
+        replace(column, heading=heading, cells=[pair[group] if pair else "" for pair in pairs])
+        for group, heading in ((1, "memory usage"), (2, "memory limit"))
+    ]

@@ -1,0 +1,154 @@
+"""Any table with a time and numbers: wide or long, from nvidia-smi, Grafana, psrecord or a script."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers.grouping import Group, group_rows, may_identify, untimed_parts
+from triton_watchdog.readers.headerless import is_nvidia_smi_time, name_columns
+from triton_watchdog.readers.headings import meaning, split_labels, words
+from triton_watchdog.readers.hints import Hints
+from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
+from triton_watchdog.readers.signals import Signal
+from triton_watchdog.readers.table import Column, Indices, Mask, Table, read_tables
+from triton_watchdog.readers.time_column import ambiguous_number, row_times
+from triton_watchdog.readers.times import EARLIEST_DATE, LATEST_DATE
+from triton_watchdog.readers.wording import counted, quoted
+from triton_watchdog.samples import Floats
+from triton_watchdog.units import MIB
+
+MAX_BAD_SHARE = 0.2
+MAX_SIGNALS = 100_000
+_METRIC_LABELS = ("metric", "metric_name", "field", "variable", "series", "measurement", "name", "key")
+NO_TIME = (
+    "it has no time column: name it with --time-column, or give the time between rows with --step "
+    "(nvidia-smi logs times with --query-gpu=timestamp,..., dmon with -o DT)"
+)
+
+
+def table_signals(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+    return [
+        signal
+        for table in read_tables(text, hints.decimal, notes)
+        for signal in _signals(table, hints, notes)
+    ]
+
+
+def _signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Signal]:
+    times = row_times(table, hints, notes)
+    time_places = {column.place for column in times.columns} if times else set()
+    time = np.arange(len(table.lines), dtype=np.float64)
+    if times:
+        dated = _dated_rows(table, times.seconds, times.columns[0], notes)
+        table, time = table if len(dated) == len(time) else table.take(dated), times.seconds[dated]
+    columns = [column for column in table.columns if column.place not in time_places]
+    if not table.has_headings:
+        columns = name_columns(columns, notes)
+    asked_for = {name.strip().casefold() for name in hints.columns}
+    names = [
+        column
+        for column in columns
+        if may_identify(column) and meaning(column.heading).role not in ("memory", "requests", "loads")
+        if not (column.is_numeric and asked_for & {column.heading.casefold(), str(column.place)})
+    ]
+    measured = [column for column in columns if column not in names and (column.sample or column.heading)]
+    measures = _likely_memory(measured)
+    groups = group_rows(names, time, measures)
+    if not times and len(groups) == 1:
+        groups = untimed_parts(groups[0], measures)
+    if len(groups) * len(measured) > MAX_SIGNALS:
+        raise UserError(f"its series times its columns are more than {MAX_SIGNALS:,}, the limit; split it")
+    is_nvidia_smi = bool(times and is_nvidia_smi_time(times.columns[0]))
+    for group in groups:
+        if times:
+            group_time, start = _one_run_after_another(time[group.rows], notes)
+        else:
+            group_time, start = np.arange(len(group.rows), dtype=np.float64) * (hints.step or 1.0), None
+        for column in measured:
+            signal = _signal(column, group, group_time, table.lines)
+            yield replace(
+                signal,
+                process_start=group.process_start if start is None else start,
+                unit=MIB if is_nvidia_smi and not table.has_headings else signal.unit,
+                problem=signal.problem or (None if times or hints.step else NO_TIME),
+            )
+
+
+def _dated_rows(table: Table, seconds: Floats, column: Column, notes: list[str]) -> Indices:
+    """Leaves out totals, error messages and other rows that have no time."""
+    is_dated = np.abs(seconds) < LATEST_DATE
+    if np.mean(seconds > EARLIEST_DATE) > 0.9:
+        is_dated &= seconds > EARLIEST_DATE  # a line that was cut short
+    if not is_dated.all():
+        row, count = int(np.argmin(is_dated)), int(np.sum(~is_dated))
+        where = f"{quoted(column.cell(row))} in line {table.lines[row]}"
+        if count > max(2, MAX_BAD_SHARE * len(seconds)) or not is_dated.any():
+            raise UserError(f"cannot read the time {where}; use ISO 8601 or Unix time, or pass --time-column")
+        notes.append(f"skipped {counted(count, 'row')} with no readable time, such as {where}")
+    return np.flatnonzero(is_dated)
+
+
+def _likely_memory(columns: Sequence[Column]) -> list[Floats]:
+    for role in ("memory", "side_memory", "unknown"):
+        found = [column for column in columns if meaning(split_labels(column.heading)[0]).role == role]
+        if found := [column for column in found[:8] if (column.numbers.units != OTHER_UNIT).any()]:
+            return [column.numbers.values * np.maximum(column.numbers.units, 1) for column in found]
+    return []
+
+
+def _one_run_after_another(time: Floats, notes: list[str]) -> tuple[Floats, Floats | None]:
+    """Elapsed time that starts again is a new run, which sorting would shuffle into the last."""
+    steps = np.diff(time, prepend=time[0])
+    restarts = (steps < 0) & (time - time.min() < -steps / 10)
+    if time.max() > EARLIEST_DATE or not restarts.any() or np.mean(steps < 0) > 0.05:
+        return time, None
+    notes.append(f"its clock starts again {counted(int(restarts.sum()), 'time')}; read as restarts")
+    offset = np.cumsum(np.where(restarts, np.median(steps[steps > 0]) - steps if steps.max() else 1, 0))
+    return time + offset, offset
+
+
+def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signal:
+    name, labels = split_labels(column.heading)
+    labels |= group.labels
+    unit = cell_unit(labels.pop("unit", None) or labels.pop("units", None))
+    holds_any_metric = "value" in words(name) and meaning(name).role == "unknown"
+    if holds_any_metric and (key := next((key for key in _METRIC_LABELS if labels.get(key)), None)):
+        unit = unit or meaning(name).unit or NO_UNIT
+        name, own_labels = split_labels(labels.pop(key))
+        labels |= own_labels
+    values, units = column.numbers.values[group.rows], column.numbers.units[group.rows]
+    signal = Signal(
+        name or f"column {column.place}",
+        time,
+        values,
+        labels,
+        unit=unit if unit > 0 else None,
+        column=(column.heading, str(column.place)),
+    )
+    if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
+        example = quoted(column.cell(int(group.rows[np.argmax(units == OTHER_UNIT)])))
+        return replace(
+            signal, is_size=False, problem=f"{quoted(signal.name)} holds {example}, which is no size"
+        )
+    unreadable = np.isin(group.rows, column.numbers.unreadable) | (units == OTHER_UNIT)
+    if (units > 0).any():
+        stated = np.unique(units[units > 0])
+        units = np.where(
+            units > 0, units, stated[0] if len(stated) == 1 else np.where(values == 0, 1, np.nan)
+        )
+        unreadable |= np.isnan(units) & np.isfinite(values)
+        signal = replace(signal, values=values * units, in_bytes=True)
+    if column.numbers.ambiguous:
+        return replace(signal, problem=ambiguous_number(column.numbers.ambiguous))
+    return _without(unreadable, signal, column, group.rows, lines) if unreadable.any() else signal
+
+
+def _without(unreadable: Mask, signal: Signal, column: Column, rows: Indices, lines: Indices) -> Signal:
+    row, count = int(rows[np.argmax(unreadable)]), int(unreadable.sum())
+    where = f"{quoted(column.cell(row))} in line {lines[row]}"
+    if count > max(1, MAX_BAD_SHARE * len(rows)):
+        return replace(signal, problem=f"{where} is not a number (column {quoted(signal.name)})")
+    remark = f"skipped {counted(count, 'cell')} with no number in {quoted(signal.name)}, such as {where}"
+    return replace(signal, values=np.where(unreadable, np.nan, signal.values), remark=remark)

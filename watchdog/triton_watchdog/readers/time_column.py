@@ -1,0 +1,113 @@
+"""Finds the time of each row of a table."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from triton_watchdog.errors import UserError
+from triton_watchdog.readers import times
+from triton_watchdog.readers.headings import meaning, time_rank, time_unit, words
+from triton_watchdog.readers.hints import Hints
+from triton_watchdog.readers.numbers import NO_UNIT
+from triton_watchdog.readers.table import Column, Table
+from triton_watchdog.readers.wording import listed, quoted
+from triton_watchdog.samples import Floats
+from triton_watchdog.units import parse_duration
+
+PAGE = 4096
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class RowTimes:
+    seconds: Floats  # NaN where a row has no readable time
+    columns: tuple[Column, ...]
+
+
+def row_times(table: Table, hints: Hints, notes: list[str]) -> RowTimes | None:
+    """None if no column holds the time."""
+    column = _named(table, hints.time_column) if hints.time_column else _likeliest(table)
+    if column is None:
+        return None
+    dates = [other for other in table.columns if other.mostly(times.is_date_only)]
+    clocks = [other for other in table.columns if other.mostly(times.is_clock_only)]
+    if dates and clocks and column in dates + clocks:
+        date, clock = column if column in dates else dates[0], column if column in clocks else clocks[0]
+        midnights = times.parse_times([f"{cell} 00:00" for cell in date.cells], hints.date_order)
+        seconds = midnights[date.codes] + times.parse_times(clock.cells, None)[clock.codes]
+        return RowTimes(seconds, (date, clock))
+    if column.mostly(times.is_time):
+        seconds = times.parse_times(column.cells, hints.date_order)[column.codes]
+        if column in clocks:
+            seconds = times.unwrap_clock(seconds, times.clock_period(column.sample[0]))
+        return RowTimes(seconds, (column,))
+    return RowTimes(_from_numbers(column, notes), (column,))
+
+
+def _named(table: Table, name: str) -> Column:
+    for column in table.columns:
+        if name.strip().casefold() in (column.heading.casefold(), str(column.place)):
+            return column
+    headings = listed(
+        quoted(column.heading) if column.heading else str(column.place) for column in table.columns
+    )
+    raise UserError(f"--time-column {quoted(name)} is not one of its columns: {headings}")
+
+
+def _likeliest(table: Table) -> Column | None:
+    ranked = [(rank, column) for column in table.columns if (rank := _rank(column)) is not None]
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _rank(column: Column) -> tuple[bool, int, int] | None:
+    """Lowest for a column that changes, holds dates, and is headed as a time."""
+    by_heading = time_rank(column.heading)
+    heading = 3 if by_heading is None else by_heading
+    is_constant = len(column.cells) == 1
+    if column.mostly(times.is_time):
+        is_partial = column.mostly(times.is_clock_only) or column.mostly(times.is_date_only)
+        return is_constant, 2 * is_partial, heading
+    if not column.is_numeric or (by_heading is None and meaning(column.heading).role != "unknown"):
+        return None
+    values = column.numbers.values[np.isfinite(column.numbers.values)]
+    if not len(values):
+        return None
+    middle = np.median(values)
+    is_unix = any(1e9 <= middle / per_second < 2.2e9 for per_second in (1, 1e3, 1e6, 1e9))
+    if by_heading == 0:
+        return is_constant, 1 if is_unix else 3, heading
+    steps = np.diff(values)
+    runs_one_way = max(np.sum(steps > 0), np.sum(steps < 0)) > 0.9 * np.count_nonzero(steps)
+    if by_heading is None:
+        is_plain = (column.numbers.units == NO_UNIT).all() and (values % PAGE).any()
+        is_first = column.place <= 2 and runs_one_way
+        return (is_constant, 4, heading) if is_unix and is_plain and is_first else None
+    return (is_constant, 1 if is_unix else 3, heading) if runs_one_way else None
+
+
+def _from_numbers(column: Column, notes: list[str]) -> Floats:
+    numbers = column.numbers
+    if (numbers.units != NO_UNIT).any():
+        return np.array([_duration(cell) for cell in column.cells])[column.codes]
+    if numbers.ambiguous:
+        raise UserError(ambiguous_number(numbers.ambiguous))
+    if column.mostly(_ROUNDED.fullmatch) and 2 * len(column.cells) < len(column.codes):
+        raise UserError(f"a spreadsheet rounded its times to {quoted(column.sample[0])}; use the original")
+    unit = time_unit(column.heading)
+    seconds = times.numeric_times(numbers.values, unit)
+    is_psrecord = words(column.heading) == ["elapsed", "time"]
+    if unit is None and not is_psrecord and not (seconds > times.EARLIEST_DATE).any():
+        notes.append(f"took {quoted(column.heading or f'column {column.place}')} for seconds")
+    return seconds
+
+
+def _duration(cell: str) -> float:
+    try:
+        return parse_duration(cell)
+    except ValueError:
+        return np.nan
+
+
+def ambiguous_number(cell: str) -> str:
+    return f"{quoted(cell)} may have a decimal or a thousands mark: pass --decimal point or --decimal comma"
