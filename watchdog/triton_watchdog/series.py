@@ -9,6 +9,7 @@ from triton_watchdog.detect.state import Beat, State
 from triton_watchdog.history.history import History
 from triton_watchdog.history.past import Totals
 from triton_watchdog.samples import Floats, Reading, Trace
+from triton_watchdog.units import HOUR
 from triton_watchdog.verdicts import Event, SeriesReport
 
 _PROCESSES_KEPT = 50
@@ -77,7 +78,7 @@ class Series:
             return report
         seconds = soonest_and_latest = None
         if seen.limit_bytes is not None and seen.memory_bytes is not None:
-            room = max(seen.limit_bytes - seen.memory_bytes, 0) * 3600
+            room = max(seen.limit_bytes - seen.memory_bytes, 0) * HOUR
             seconds = room / forecast.bytes_per_hour
             soonest_and_latest = room / forecast.fastest, room / forecast.slowest
         return replace(
@@ -89,8 +90,8 @@ class Series:
             bytes_per_load=growth.cause.bytes_per_load,
             bytes_per_hour=forecast.bytes_per_hour,
             bytes_per_hour_range=(forecast.slowest, forecast.fastest),
-            idle_bytes_per_hour=forecast.idle,
-            loaded_bytes_per_hour=forecast.loaded,
+            idle_bytes_per_hour=_per_hour(growth.idle_per_second),
+            loaded_bytes_per_hour=_per_hour(growth.loaded_per_second),
             seconds_to_limit=seconds,
             seconds_to_limit_range=soonest_and_latest,
         )
@@ -120,3 +121,7 @@ class Series:
             columns(window.requests, window.counted),
             columns(window.loads, window.samples),
         )
+
+
+def _per_hour(per_second: float | None) -> float | None:
+    return None if per_second is None else per_second * HOUR

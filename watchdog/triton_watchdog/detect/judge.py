@@ -1,27 +1,105 @@
 """From the last state and the past to the next state."""
 
-import numpy as np
+from dataclasses import replace
 
-from triton_watchdog.detect.state import Beat, Cause, Forecast, Growth, State, Term
-from triton_watchdog.history.past import Past
-from triton_watchdog.units import HOUR, MIB
+from triton_watchdog.detect import backlog, leak, life, retention
+from triton_watchdog.detect.follow import follow_leak
+from triton_watchdog.detect.forecast import forecast
+from triton_watchdog.detect.growth import FEWEST_BINS, find_growth
+from triton_watchdog.detect.hindsight import review
+from triton_watchdog.detect.ladder import due_starts
+from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat, Growth, State
+from triton_watchdog.history.past import Past, Window
+from triton_watchdog.verdicts import Verdict
+
+_BEATS_TO_SEEK_RETENTION = 4
 
 
 def judge(state: State, past: Past, beat: Beat, knows_process: bool) -> State:
-    start = past.now - 1.1 * beat.confirm_after
-    window = past.window(start, beat.confirm_after / 48)
-    if start < past.born or len(window) < 12:
-        return state if state.verdict == "leak" else State()
-    clocks = np.column_stack([window.time, window.requests.mean])
-    clocks, memory = clocks - clocks.mean(axis=0), window.mean - window.mean.mean()
-    slopes = memory @ clocks / np.maximum((clocks**2).sum(axis=0), 1e-9)
-    wobbles = (memory[:, None] - clocks * slopes).std(axis=0)
-    best = int(wobbles.argmin())
-    grown, wobble = float(slopes[best] * np.ptp(clocks[:, best])), float(wobbles[best])
-    if grown < max(4 * MIB, 30 * wobble):
-        return State("stable")
-    models, each = window.requests.models[best - 1 : best], float(slopes[best])
-    cause = Cause("requests", models[0], models, each) if best else Cause("time")
-    growth = Growth(start, past.now, (Term(cause.driver or "time", models, each),), cause, grown, wobble, 30)
-    rate = grown / (past.now - start) * HOUR
-    return State("leak", 0, growth, Forecast(rate, rate * 0.8, rate * 1.2, None, None), True)
+    """`knows_process` says that `past.born` can be relied on; otherwise restarts are inferred."""
+    recent = past.window(max(past.row_before(beat.began), state.born))
+    born = past.born if knows_process else life.inferred_birth(recent, state)
+    if born is not None and born > state.born:
+        state = _reborn(state, born)
+        recent = past.window(born)
+    if not len(recent):
+        return state
+    state = life.with_loaded_level(state, recent)
+    if state.verdict == "leak":
+        state = follow_leak(state, past, beat)
+        return state if state.verdict == "leak" else _with_verdict(state, past, beat)
+    state = _seek_growth(state, past, beat)
+    if state.verdict == "leak":
+        return state
+    return _with_verdict(_seek_held_memory(state, past, beat, recent), past, beat)
+
+
+def _reborn(state: State, born: float) -> State:
+    """A new process starts afresh, but inherits a leak until it has shown that it is flat."""
+    if state.verdict != "leak":
+        return State(born=born)
+    return State("leak", born, state.growth, state.first_proof, state.forecast, state.sustained)
+
+
+def _seek_growth(state: State, past: Past, beat: Beat) -> State:
+    starts = list(due_starts(beat, state.born, past.now))
+    found = [growth for start in starts if (growth := find_growth(past, start))]
+
+    def could_confirm(growth: Growth) -> bool:
+        return growth.lasted >= beat.confirm_after and leak.is_clear(growth)
+
+    best: tuple[bool, Growth] | None = None
+    for growth in sorted(
+        found, key=lambda growth: (not could_confirm(growth), -leak.merit(growth, past.now))
+    ):
+        if best and not could_confirm(growth):
+            break
+        hindsight = review(past, state.born, growth)
+        sustained = leak.is_sustained(growth, hindsight)
+        if sustained and could_confirm(growth):
+            outlook = forecast(past, growth, confirmed=True)
+            confirmed = replace(state, verdict="leak", growth=growth, first_proof=growth, forecast=outlook)
+            return replace(confirmed, sustained=True, freed_below=None, bytes_per_queued=None)
+        if leak.is_real(growth, hindsight) and (best is None or sustained > best[0]):
+            best = sustained, growth
+    if best:
+        sustained, growth = best
+        return replace(
+            state, growth=growth, forecast=forecast(past, growth, confirmed=False), sustained=sustained
+        )
+    if state.growth is None:
+        return state
+    # One look that finds nothing ends the urgency. The verdict waits a little, so that it does not flicker.
+    quiet = past.now - state.growth.end
+    if quiet > max(beat.confirm_after / 2, state.growth.seconds / 3):
+        return replace(state, growth=None, forecast=None, sustained=False)
+    looked_again = any(past.now - start >= 0.9 * state.growth.seconds for start in starts)
+    return replace(state, sustained=state.sustained and not looked_again)
+
+
+def _seek_held_memory(state: State, past: Past, beat: Beat, recent: Window) -> State:
+    start = max(state.born, past.now - beat.confirm_after)
+    queued = backlog.bytes_per_queued(past, start, recent, state.bytes_per_queued)
+    freed_below = state.freed_below
+    if freed_below is not None and recent.high.max() < freed_below:
+        freed_below = None
+    if beat.every(_BEATS_TO_SEEK_RETENTION if freed_below is None else BEATS_TO_CONFIRM):
+        freed_below = retention.freed_below(past, state.born, beat.confirm_after) or freed_below
+    return replace(
+        state, bytes_per_queued=queued, freed_below=freed_below, sustained=state.sustained and not queued
+    )
+
+
+def _with_verdict(state: State, past: Past, beat: Beat) -> State:
+    verdict: Verdict = "stable"
+    if state.verdict == "warming_up" and (
+        past.now - state.born < beat.confirm_after or len(past.window(state.born)) < FEWEST_BINS
+    ):
+        verdict = "warming_up"
+    elif state.bytes_per_queued:
+        verdict = "backlog"
+    elif state.growth:
+        verdict = "growing"
+    elif state.freed_below is not None:
+        verdict = "retention"
+    return replace(state, verdict=verdict)

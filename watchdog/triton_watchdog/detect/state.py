@@ -15,6 +15,11 @@ class Beat:
     previous: int
     number: int
 
+    @property
+    def began(self) -> float:
+        """When the beat of the last judgement began."""
+        return self.previous * self.confirm_after / BEATS_TO_CONFIRM
+
     def every(self, beats: int) -> bool:
         """True once in so many beats."""
         return self.number // beats != self.previous // beats
@@ -50,7 +55,20 @@ class Growth:
     cause: Cause
     bytes: float
     wobble: float  # the scatter about the fit, in bytes
-    clarity: float  # the growth in standard errors
+    largest_step: float  # the largest rise that came at once and not with the driver
+    level: float  # the memory in use at the start
+    counted: bool  # whether request counts were known
+    lasted: float  # seconds from the first of the growth to the last
+    idle_per_second: float | None
+    loaded_per_second: float | None
+
+    @property
+    def clarity(self) -> float:
+        return self.bytes / self.wobble
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +78,17 @@ class Forecast:
     bytes_per_hour: float
     slowest: float
     fastest: float
-    idle: float | None
-    loaded: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class State:
     verdict: Verdict = "warming_up"
-    born: float | None = None  # when the present holder of the memory was first seen
+    born: float = 0  # when the present holder of the memory was first seen
     growth: Growth | None = None  # while the verdict is `leak` or `growing`, or growth is sustained
+    first_proof: Growth | None = None  # while the verdict is `leak`: the growth that confirmed it
     forecast: Forecast | None = None
     sustained: bool = False
+    has_served: bool = False  # whether this process has had a request
     loaded_bytes: float | None = None  # the level once loading was over
     freed_below: float | None = None  # while memory is retained: the level under which it no longer is
+    bytes_per_queued: float | None = None  # while there is a backlog

@@ -60,11 +60,11 @@ class History:
         readings = samples[:, SHARED_COLUMNS:]
         counted = count(readings, self._latest, self._totals)
         reported = ~np.isnan(readings) & self._is_requests
-        was_busy = reported & (np.concatenate([self._latest[None], counted.latest[:-1]]) > 0)
+        before = np.concatenate([self._latest[None], counted.latest[:-1]])
         resets = counted.restarted @ self._is_requests
         samples[:, COUNTED] = reported.any(axis=1)
-        samples[:, RESETS] = resets
-        samples[:, RESTARTS] = 2 * resets > was_busy.sum(axis=1)
+        samples[:, RESETS] = resets + (reported & np.isnan(before)).sum(axis=1)
+        samples[:, RESTARTS] = 2 * resets > (reported & (before > 0)).sum(axis=1)
         readings[:, self._is_counter] = counted.totals[:, self._is_counter]
         self._latest, self._totals = counted.latest[-1], counted.totals[-1] * self._is_counter
         return samples

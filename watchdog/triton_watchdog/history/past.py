@@ -12,8 +12,8 @@ from triton_watchdog.samples import Floats
 # After the clock come the columns that all series share.
 PENDING = 1  # queued requests
 COUNTED = 2  # 1 if any request count was known
-RESETS = 3  # how many models' request counts began again
-RESTARTS = 4  # 1 if most of them did
+RESETS = 3  # how many models' request counts began, or began again
+RESTARTS = 4  # 1 if most of them began again
 SHARED_COLUMNS = 5
 
 
@@ -31,13 +31,25 @@ class Past:
     def now(self) -> float:
         return float(self.rows[-1, HIGH, CLOCK])
 
-    def window(self, start: float, bin_seconds: float = 0) -> "Window":
-        """From `start` until now, in bins of `bin_seconds` or else row by row. Empty bins are left out."""
-        first = int(self.rows[:, LOW, CLOCK].searchsorted(start))
+    def row_before(self, time: float) -> float:
+        """The start of the row that holds the last sample before `time`."""
+        starts = self.rows[:, LOW, CLOCK]
+        return float(starts[max(int(starts.searchsorted(time)) - 1, 0)])
+
+    def window(self, start: float, bin_seconds: float = 0, widening: float = 0) -> "Window":
+        """From `start` until now, in bins of `bin_seconds` or else row by row. Empty bins are left out.
+
+        With `widening`, a bin is wider by that share of its age, so that a long past stays small.
+        """
+        times = self.rows[:, LOW, CLOCK]
+        first = int(times.searchsorted(start))
         rows = first + self.rows[first:, COUNT, self.column].nonzero()[0]
         if not bin_seconds:
             return Window(self, rows, np.arange(len(rows)))
-        return Window(self, rows, run_starts((self.now - self.rows[rows, LOW, CLOCK]) // bin_seconds))
+        bins = (self.now - times[rows]) / bin_seconds
+        return Window(
+            self, rows, run_starts(np.floor(np.log1p(bins * widening) / widening if widening else bins))
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,44 @@
+"""Names a driver and a model only as far as the data separates them from the others."""
+
+from collections.abc import Sequence
+
+from triton_watchdog.detect.state import Cause, Term
+from triton_watchdog.samples import Floats
+
+_RULED_OUT = 1.8  # an explanation is dropped once it leaves this many times the best one's squared error
+_DOMINANT = 0.75  # of two leaking models, one is the suspect if it is behind this much of the growth
+
+
+def name_cause(
+    terms: Sequence[Term], shares: Sequence[float], rivals: Sequence[Term], misfits: Floats, counted: bool
+) -> tuple[Cause, list[Term]]:
+    """The cause, and the terms to forecast by.
+
+    `terms` is the fit, largest share first. Each of the `rivals` could take the place of the first term,
+    and would leave its `misfits`.
+    """
+    order = [i for i in misfits.argsort(kind="stable") if misfits[i] <= _RULED_OUT * misfits.min()]
+    plausible = [rivals[i] for i in order]
+    # One model is a simpler story than all of them. And while time is only one of several stories, it is
+    # not the one to follow: a pause in traffic would then look like the end of the leak.
+    lead = min(plausible, key=lambda term: (term.driver == "time", len(term.models) > 1))
+    driver = lead.driver if all(term.driver == lead.driver for term in plausible) else None
+    if driver == "time" and not counted:
+        driver = None
+    alike = [term for term in plausible if term.driver == lead.driver and len(term.models) == 1] or [lead]
+    others = [term for term in terms[1:] if (term.driver, term.models) != (lead.driver, lead.models)]
+    if len(others) < len(terms) - 1:
+        lead, others = terms[0], list(terms[1:])
+    candidates = tuple(dict.fromkeys(model for term in (*alike, *others) for model in term.models))
+    alone = len(alike) == len(lead.models) == 1 and (
+        shares[0] >= _DOMINANT or not any(term.models for term in others)
+    )
+    sized = driver is not None or alone
+    cause = Cause(
+        driver,
+        lead.models[0] if driver and alone else None,
+        candidates,
+        lead.bytes_each if sized and lead.driver == "requests" else None,
+        lead.bytes_each if sized and lead.driver == "reloads" else None,
+    )
+    return cause, [lead, *others]

@@ -1,0 +1,93 @@
+"""Follows a confirmed leak: sharpens what is known of it, and notices when it is over."""
+
+from dataclasses import replace
+
+from triton_watchdog.detect import leak
+from triton_watchdog.detect.forecast import forecast
+from triton_watchdog.detect.growth import find_growth, view_since
+from triton_watchdog.detect.hindsight import review
+from triton_watchdog.detect.ladder import due_starts
+from triton_watchdog.detect.signals import View
+from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat, Growth, State
+from triton_watchdog.history.past import Past
+
+_AS_EXPECTED = (0.6, 2)  # growth within these multiples of the forecast needs no closer look
+_UNDONE = 0.6  # a process that frees this share of the growth by itself was not leaking it
+
+# In multiples of `confirm_after`:
+_LONGEST_WAIT = 8  # the longer a leak has lasted, the longer it must pause to be over, up to this
+_LONGEST_BLIND_WAIT = 48  # without request counts a pause may be a quiet night
+_UNTESTED = 48  # a new process that stays flat this long is cleared even if the driver never came
+
+
+def follow_leak(state: State, past: Past, beat: Beat) -> State:
+    assert state.growth and state.first_proof
+    growth, stopped = state.growth, False
+    for start in due_starts(beat, state.born, past.now):
+        view = view_since(past, start) if past.now - start >= beat.confirm_after else None
+        if view is None or (growth.counted and not view.counted):
+            continue
+        pace = float(view.memory[-1] - view.memory[0]) / max(float(view.progress(growth.terms)[-1]), 1)
+        slower, faster = pace < _AS_EXPECTED[0], pace > _AS_EXPECTED[1]
+        if faster or slower or past.now - start >= 0.9 * growth.seconds or growth.end < state.born:
+            new = find_growth(past, start)
+            if new and _is_better(new, growth, faster, state, past):
+                growth = leak.renewed(growth, new)
+                continue
+        stopped = stopped or (slower and _is_over(view, state, past, beat))
+    if (
+        (stopped and growth is state.growth)
+        or _was_undone(state, past, beat)
+        or _lost_its_driver(state, past, beat)
+    ):
+        return replace(state, verdict="stable", growth=None, first_proof=None, forecast=None, sustained=False)
+    if growth is state.growth and not beat.every(BEATS_TO_CONFIRM):
+        return state
+    return replace(state, growth=growth, forecast=forecast(past, growth, confirmed=True))
+
+
+def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past) -> bool:
+    if not leak.is_clear(new):
+        return False
+    if new.seconds >= 0.9 * old.seconds and new.cause.candidates == old.cause.candidates:
+        return leak.merit(new, past.now) >= leak.merit(old, past.now)
+    overtakes = faster or leak.merit(new, past.now) >= leak.merit(old, past.now)
+    return overtakes and leak.is_sustained(new, review(past, state.born, new))
+
+
+def _is_over(view: View, state: State, past: Past, beat: Beat) -> bool:
+    assert state.growth and state.first_proof
+    lasted = max(state.growth.end - max(state.first_proof.start, state.born), 0)
+    if view.counted:
+        wait = min(lasted / 3, _LONGEST_WAIT * beat.confirm_after)
+    else:
+        wait = min(lasted * 3 / 4, _LONGEST_BLIND_WAIT * beat.confirm_after)
+    if view.time[-1] - view.time[0] < wait or not leak.has_stopped(view, state.growth, state.first_proof):
+        return False
+    # A pause proves nothing if memory has fallen by as much before, for reasons unknown.
+    missing = float(view.progress(state.growth.terms)[-1])
+    return missing >= 2 * review(past, state.born, _since(state.growth, state, past)).given_back
+
+
+def _was_undone(state: State, past: Past, beat: Beat) -> bool:
+    assert state.growth and state.first_proof
+    recent = past.window(max(state.born, past.now - beat.confirm_after))
+    enough = _UNDONE * max(state.growth.bytes, state.first_proof.bytes)
+    if not beat.every(2) or len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
+        return False
+    return review(past, state.born, _since(state.growth, state, past)).given_back >= enough
+
+
+def _lost_its_driver(state: State, past: Past, beat: Beat) -> bool:
+    """Whether the models behind the leak are gone, or have not come back since a restart long ago."""
+    assert state.growth
+    lead = state.growth.terms[0]
+    known = past.loads if lead.driver == "reloads" else past.requests
+    if lead.models and not any(model in known for model in lead.models):
+        return True
+    return state.growth.end < state.born < past.now - _UNTESTED * beat.confirm_after
+
+
+def _since(growth: Growth, state: State, past: Past) -> Growth:
+    """The same growth, taken to reach until now and no further back than the present process."""
+    return replace(growth, start=max(state.born, past.now - growth.seconds), end=past.now)

@@ -1,0 +1,174 @@
+"""Does one window hold steady growth that load does not explain?"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from triton_watchdog.detect import signals
+from triton_watchdog.detect.cause import name_cause
+from triton_watchdog.detect.regression import Candidates, Regression, squares
+from triton_watchdog.detect.signals import View, changes
+from triton_watchdog.detect.state import Growth, Term
+from triton_watchdog.history.past import Past, Window
+from triton_watchdog.samples import Floats
+from triton_watchdog.units import KIB, MIB
+
+BINS = 48
+FEWEST_BINS = 10
+
+VISIBLE = 10  # growth over wobble from which there is something to show
+_CERTAIN = 4  # standard errors by which growth must stand out from every rival explanation
+
+_FLOOR = 4 * MIB  # a healthy server creeps by one or two
+_FLOOR_SHARE = 1 / 4000  # of the memory in use: GPU allocators round to 2 MiB at a time
+_PAGE = 4 * KIB
+
+_LAGS = (0.5, 2, 6)  # in bins
+# The share of the unexplained variance that a column must remove to enter the fit.
+_LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
+_LONGEST_GAP = 0.4  # as a share of the window
+_LARGEST_JUMP = 0.3  # as a share of the growth: it takes four steps to make a staircase
+_MINOR_TERM = 0.1  # a driver behind less of the growth than this is not reported
+
+
+def least_growth(level: float) -> float:
+    """Less than this is never worth a verdict."""
+    return max(_FLOOR, _FLOOR_SHARE * level)
+
+
+def view_since(past: Past, start: float) -> View | None:
+    """None if the samples since `start` are too few or too far apart to judge."""
+    window = past.window(start, (past.now - start) / BINS * 1.001)
+    return View.of(window) if _is_dense(window) else None
+
+
+def find_growth(past: Past, start: float) -> Growth | None:
+    window = past.window(start, (past.now - start) / BINS * 1.001)
+    if len(window) < FEWEST_BINS or not _rose(window.mean) or not _is_dense(window):
+        return None
+    view = View.of(window)
+    options, clocks = signals.clocks(view)
+    drivers = slice(len(options))
+    regression, load = fit(view, clocks, len(options))
+    shares = regression.weights[drivers] * (clocks[-1] - clocks[0])
+    lead, grown = int(shares.argmax()), float(shares.sum())
+    if grown < least_growth(float(view.memory[-1])):
+        return None
+
+    trend = regression.part(drivers)
+    unexplained = view.memory - regression.part(slice(len(options), None))
+    wobble = wobble_of(unexplained - trend, len(regression.chosen))
+    if grown < VISIBLE * wobble or not _is_spread(trend - trend[0], unexplained):
+        return None
+    if view.memory[-1] - view.memory[0] < 0.3 * grown or regression.certainty(lead, load) < _CERTAIN:
+        return None
+
+    order = [int(i) for i in np.argsort(-shares, kind="stable") if shares[i] >= _MINOR_TERM * grown]
+    scale = grown / shares[order].sum()
+    terms = [replace(options[i], bytes_each=float(regression.weights[i] * scale)) for i in order]
+    moved = clocks[-1] - clocks[0]
+    rivals = [
+        replace(option, bytes_each=float(shares[lead] * scale / m))
+        for option, m in zip(options, moved, strict=True)
+    ]
+    misfits = regression.misfits_in_place_of(lead, drivers) + len(window) * _PAGE**2
+    cause, terms = name_cause(terms, (shares[order] * scale / grown).tolist(), rivals, misfits, view.counted)
+    idle, loaded = _idle_and_loaded_slopes(view, terms[0], unexplained)
+    lasted = min(_duration(view.time, trend), _duration(view.time, unexplained))
+    return Growth(
+        start=float(view.time[0]),
+        end=float(view.time[-1]),
+        terms=tuple(terms),
+        cause=cause,
+        bytes=grown,
+        wobble=wobble,
+        largest_step=_largest_step(unexplained, trend),
+        level=max(float(view.memory[0]), 1),
+        counted=view.counted,
+        lasted=lasted,
+        idle_per_second=idle,
+        loaded_per_second=loaded,
+    )
+
+
+def fit(view: View, clocks: Floats, leads: int) -> tuple[Regression, slice]:
+    """Memory by the clocks, load and one-off steps, in that order; and where the load columns are."""
+    bins = len(view.window)
+    width = (view.time[-1] - view.time[0]) / (bins - 1)
+    load = signals.load(view, [lag * width for lag in _LAGS])
+    scarcity = (BINS / bins) ** 0.7  # with fewer bins, chance explains more
+    candidates = Candidates.join(
+        Candidates.of(clocks, _SECOND_DRIVER_WORTH * scarcity**0.5),
+        Candidates.of(load, _LOAD_WORTH * scarcity),
+        Candidates.of(signals.steps(bins), _STEP_WORTH * scarcity, either_sign=True),
+    )
+    regression = Regression(view.memory, candidates, leads, bins // 6, _persistence(view.memory, clocks))
+    return regression, slice(clocks.shape[1], clocks.shape[1] + load.shape[1])
+
+
+def wobble_of(residuals: Floats, parameters: int) -> float:
+    """Scatter that lasts a few bins. What flickers from one bin to the next cannot pass for a trend."""
+    lasting = residuals[2:] + residuals[1:-1] + residuals[:-2]
+    lasting = (lasting - lasting.sum() / len(lasting)) / 3
+    variance = lasting @ lasting / max(len(lasting) - 1.5 * parameters, 1)
+    return max(float(np.sqrt(variance * BINS / len(residuals))), _PAGE)  # few bins line up by chance
+
+
+def _rose(memory: Floats) -> bool:
+    """A quick look that spares most windows the fit: each half must end higher than it began."""
+    third = len(memory) // 3
+    first, middle, last = memory[:third].min(), memory[third:-third].min(), memory[-third:].min()
+    return bool(first <= middle <= last and memory[-1] - memory[0] >= 0.5 * least_growth(memory[-1]))
+
+
+def _is_dense(window: Window) -> bool:
+    if len(window) < FEWEST_BINS:
+        return False
+    return bool(changes(window.time).max() <= _LONGEST_GAP * (window.time[-1] - window.time[0]))
+
+
+def _persistence(memory: Floats, clocks: Floats) -> float:
+    """How much of one bin's noise is still there in the next. Short windows understate it."""
+    clocks, memory = clocks - clocks.mean(axis=0), memory - memory.mean()
+    residuals = memory[:, None] - clocks * (memory @ clocks / np.maximum(squares(clocks), 1e-9))
+    noise = residuals[:, squares(residuals).argmin()]
+    return float(min(max(noise[1:] @ noise[:-1] / max(noise @ noise, 1e-9) + 0.2, 0), 0.98))
+
+
+def _is_spread(trend: Floats, memory: Floats) -> bool:
+    """Whether the growth came bit by bit, in every quarter of the way, and has not stopped or slowed."""
+    grown = trend[-1]
+    if max((trend[2:] - trend[:-2]).max() / 2, changes(trend).max()) > _LARGEST_JUMP * grown:
+        return False
+    smooth = trend + np.convolve(np.pad(memory - trend, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    marks = np.interp(np.array([0, 0.25, 0.5, 0.75, 0.85, 1]) * grown, np.maximum.accumulate(trend), smooth)
+    quarters = changes(marks[[0, 1, 2, 3, 5]])[1:] / (grown / 4)
+    return bool(quarters.min() > 0.4 and marks[5] - marks[4] > 0.3 * 0.15 * grown)
+
+
+def _largest_step(memory: Floats, trend: Floats) -> float:
+    """The largest rise across one bin that stays, beyond the trend's own."""
+    before, after = np.maximum(memory[:-4], memory[1:-3]), np.minimum(memory[3:-1], memory[4:])
+    return float((after - before - 1.5 * (trend[3:-1] - trend[1:-3])).max())
+
+
+def _duration(time: Floats, rising: Floats) -> float:
+    """How long the rise took, judged by its middle nine tenths."""
+    share = (rising - rising[0]) / max(rising[-1] - rising[0], 1)
+    begins, ends = np.interp([0.05, 0.95], np.maximum.accumulate(share), time)
+    return float(ends - begins) / 0.9
+
+
+def _idle_and_loaded_slopes(view: View, lead: Term, memory: Floats) -> tuple[float | None, float | None]:
+    """Bytes per second while the models behind the growth, or else all models, had no requests and had some."""
+    if not view.counted:
+        return None, None
+    models, totals = view.totals("requests")
+    served = totals @ signals.among(models, lead.models if lead.driver == "requests" else models)
+    idle = changes(served) == 0
+    seconds, grown = changes(view.time), changes(memory)
+
+    def slope(bins: Floats) -> float | None:
+        return float(grown @ bins / (seconds @ bins)) if np.count_nonzero(bins[1:]) >= 3 else None
+
+    return slope(idle * 1.0), slope(~idle * 1.0)

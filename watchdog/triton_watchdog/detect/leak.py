@@ -1,0 +1,67 @@
+"""When growth is a leak, and when a leak is over."""
+
+import math
+from dataclasses import replace
+
+from triton_watchdog.detect.growth import fit, wobble_of
+from triton_watchdog.detect.hindsight import Review
+from triton_watchdog.detect.signals import View
+from triton_watchdog.detect.state import Growth
+
+_CLEAR = 30  # growth over wobble from which it is no accident; noise that wanders reaches about 25
+_LASTING = 0.7  # the share of the growth that must be left once slowing curves have had their say
+_STRAIGHTER = 4  # standard errors by which a straight line must beat every slowing curve
+_BEYOND_FALLS = 2  # growth must be this many times the largest fall so far
+_LARGEST_STEP = 1 / 7  # of the growth, unless the driver jumped too: pools take a few steps and stop
+
+_STOPPED = 0.3  # a leak is over once it surely grows at less than this share of its pace
+_SURE = 4  # in wobbles
+
+
+def is_clear(growth: Growth) -> bool:
+    """Without request counts a leak's pace wanders with traffic unseen, so there size may stand in for shape."""
+    size = growth.bytes / growth.level if not growth.counted else 0
+    return (
+        growth.clarity * (1 + 8 * min(size, 1) ** 2) >= _CLEAR
+        and growth.largest_step <= _LARGEST_STEP * growth.bytes
+    )
+
+
+def is_real(growth: Growth, review: Review) -> bool:
+    """Whether the rise is more than load, and more than this process has given back before."""
+    return review.rise >= max(0.5 * growth.bytes, _BEYOND_FALLS * review.given_back)
+
+
+def is_sustained(growth: Growth, review: Review) -> bool:
+    lasts = review.lasting >= _LASTING * max(growth.bytes, review.rise) and review.certainty >= _STRAIGHTER
+    return lasts and is_clear(growth) and is_real(growth, review)
+
+
+def merit(growth: Growth, now: float) -> float:
+    """For choosing between windows: the clearest, the one that says most, and the freshest."""
+    cause = growth.cause
+    said = (cause.driver is not None) + (cause.driver == "time" or cause.suspect is not None)
+    return growth.clarity * 3.0**said * math.exp((growth.end - now) / growth.seconds)
+
+
+def renewed(old: Growth, new: Growth) -> Growth:
+    """The newer fit, keeping what an older one could tell and this one does not contradict."""
+    if new.cause.suspect is None and old.cause.suspect in new.cause.candidates and len(new.terms) == 1:
+        return replace(new, terms=old.terms, cause=old.cause)
+    if new.idle_per_second is None and new.cause.driver == old.cause.driver:
+        return replace(new, idle_per_second=old.idle_per_second)
+    return new
+
+
+def has_stopped(view: View, growth: Growth, first_proof: Growth) -> bool:
+    """Whether the driver has moved on by as much as it took to show the leak, and memory has not."""
+    clock = view.progress(growth.terms)
+    expected = float(clock[-1])
+    quarter = len(clock) // 4
+    risen = float(view.memory[-quarter:].mean() - view.memory[:quarter].mean()) / 0.75
+    if expected < first_proof.bytes or risen >= _STOPPED * expected:
+        return False
+    regression, _ = fit(view, clock[:, None], 1)
+    residuals = view.memory - regression.part(slice(None))
+    wobble = max(wobble_of(residuals, len(regression.chosen)), first_proof.wobble)
+    return max(float(regression.weights[0]) * expected, risen) + _SURE * wobble < _STOPPED * expected

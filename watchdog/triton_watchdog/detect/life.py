@@ -1,0 +1,43 @@
+"""Where the present process began, and what it held once its models were loaded."""
+
+from dataclasses import replace
+
+from triton_watchdog.detect.growth import least_growth
+from triton_watchdog.detect.signals import changes, model_changes
+from triton_watchdog.detect.state import State
+from triton_watchdog.history.past import Window
+
+_COLLAPSE = 0.5  # with nothing else to go by, losing this share of memory at once is a restart
+
+
+def inferred_birth(recent: Window, state: State) -> float | None:
+    """When a new process began, in a series that does not say which process holds it."""
+    if len(recent) < 2:
+        return None
+    if recent.counted.any():
+        if not recent.restarts.any():
+            return None
+        # Request counts also begin again when a model is reloaded, but then its memory stays.
+        shrank = recent.low < recent.low[0] - least_growth(recent.low[0])
+        unloaded = changes(recent.loads.last.sum(axis=1)) == 0
+        restarted = (recent.restarts > 0) & unloaded & (shrank | (recent.resets > 1))
+    else:
+        fall = _COLLAPSE * recent.low[:-1]
+        if state.verdict == "leak" and state.growth:
+            fall = fall.clip(max=max(_COLLAPSE * state.growth.bytes, 10 * state.growth.wobble))
+        restarted = changes(recent.low) < 0
+        restarted[1:] &= recent.low[:-1] - recent.low[1:] > fall
+    return float(recent.last_time[restarted][-1]) if restarted.any() else None
+
+
+def with_loaded_level(state: State, recent: Window) -> State:
+    """Until the first request all growth is loading; after it, only what comes with a model."""
+    level = state.loaded_bytes
+    if not state.has_served:
+        served = recent.requests.last.sum(axis=1) > recent.requests.first[0].sum()
+        if not served.any():
+            return replace(state, loaded_bytes=float(recent.low[-1])) if recent.counted.any() else state
+        level = float(recent.low[max(int(served.argmax()) - 1, 0)])
+    elif level is not None and model_changes(recent)[1:].any():
+        level += float(recent.low[-1] - recent.low[0])
+    return replace(state, has_served=True, loaded_bytes=min(level or 0, float(recent.high.max())))

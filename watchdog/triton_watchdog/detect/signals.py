@@ -1,0 +1,145 @@
+"""What memory may follow: clocks that only advance, and load that comes and goes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from triton_watchdog.detect.state import Term
+from triton_watchdog.history.past import Totals, Window
+from triton_watchdog.samples import Floats
+from triton_watchdog.verdicts import Driver
+
+_COUNTED_SHARE = 0.85  # with counts in fewer bins than this, a missing count could pass for an idle model
+_FLOOR_ROUGHNESS = 0.7  # the floor is read in place of the mean once it is this much smoother
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A window read by its mean, or by its floor where spikes and garbage hide the trend."""
+
+    window: Window
+    by_floor: bool
+    counted: bool  # whether request counts can be relied on
+
+    @staticmethod
+    def of(window: Window) -> "View":
+        by_floor = _roughness(window.low) < _FLOOR_ROUGHNESS * _roughness(window.mean)
+        return View(window, by_floor, np.count_nonzero(window.counted) >= _COUNTED_SHARE * len(window))
+
+    @property
+    def memory(self) -> Floats:
+        return self.window.low if self.by_floor else self.window.mean
+
+    @property
+    def time(self) -> Floats:
+        return self.window.first_time if self.by_floor else self.window.time
+
+    def totals(self, driver: Driver) -> tuple[tuple[str, ...], Floats]:
+        """The models, and their requests or loads so far. Rising memory has its floor where a bin begins."""
+        totals = self.window.loads if driver == "reloads" else self.window.requests
+        return totals.models, totals.first if self.by_floor else totals.mean
+
+    def progress(self, terms: Iterable[Term]) -> Floats:
+        """The bytes that these terms predict, from the first bin on."""
+        total = np.zeros(len(self.window))
+        for term in terms:
+            if term.driver == "time":
+                total += term.bytes_each * self.time
+            else:
+                models, totals = self.totals(term.driver)
+                total += term.bytes_each * (totals @ among(models, term.models))
+        return np.asarray(total - total[0])
+
+
+def among(models: Iterable[str], wanted: Iterable[str]) -> Floats:
+    """1 for each model that is wanted."""
+    names = set(wanted)
+    return np.array([model in names for model in models], dtype=float)
+
+
+def clocks(view: View) -> tuple[list[Term], Floats]:
+    """Everything that could drive a leak in this window, as terms of one byte each and their readings."""
+    terms, columns = [Term("time", (), 1)], [view.time[:, None]]
+    drivers: tuple[Driver, ...] = ("requests", "reloads") if view.counted else ("reloads",)
+    for driver in drivers:
+        models, totals = view.totals(driver)
+        moved = totals[-1] - totals[0]
+        # Loading many models once each is not a leak, so a model's loads count from its second.
+        (active,) = (moved > (1 if driver == "reloads" else 0)).nonzero()
+        terms += [Term(driver, (models[i],), 1) for i in active]
+        columns.append(totals[:, active])
+        if len(active) > 1:
+            terms.append(Term(driver, tuple(models[i] for i in active), 1))
+            columns.append(totals[:, active].sum(axis=1, keepdims=True))
+    return terms, np.concatenate(columns, axis=1)
+
+
+def load(view: View, lags: Iterable[float]) -> Floats:
+    """Columns for memory that is held only while the server is busy, each felt after any of the `lags`."""
+    window = view.window
+    columns = [np.empty((len(window), 0))]
+    pending = window.least_pending if view.by_floor else window.pending
+    if (pending > 0).any():
+        queue = np.fmax(pending, 0)[:, None]
+        columns += [queue, np.maximum.accumulate(queue)]
+    if window.loads.models:  # old and new instances overlap for a moment
+        columns.append((_added(window.loads).sum(axis=1) / window.samples)[:, None])
+    if view.counted:
+        each = rates(window)
+        each = each[:, each.any(axis=0)]
+        each = np.column_stack([each.sum(axis=1), each]) if each.shape[1] != 1 else each
+        felt = np.concatenate([each, *(_lagged(each, window, lag) for lag in lags)], axis=1)
+        # Working sets often grow more slowly than load, and pools keep what the busiest moment needed.
+        columns += [felt, np.sqrt(felt), np.maximum.accumulate(each[:, :1])]
+    return np.concatenate(columns, axis=1)
+
+
+def rates(window: Window) -> Floats:
+    """Requests per second, as `[bin, model]`."""
+    seconds = np.maximum(changes(window.last_time), 1e-3)
+    each: Floats = _added(window.requests) / seconds[:, None]
+    if window.samples[0] > 1:
+        each[0] *= seconds[0] / max(window.last_time[0] - window.first_time[0], 1e-3)
+    else:
+        each[0] = each[1]
+    return each
+
+
+def model_changes(window: Window) -> Floats:
+    """How many models were loaded in each bin, as far as loads and request counts show."""
+    return window.resets + _added(window.loads).sum(axis=1)
+
+
+def steps(bins: int) -> Floats:
+    """A column for a one-off step before each bin."""
+    return np.tri(bins, bins - 1, -1)
+
+
+def changes(values: Floats) -> Floats:
+    """The change into each bin; none into the first."""
+    change = np.zeros_like(values)
+    change[1:] = values[1:] - values[:-1]
+    return change
+
+
+def _added(totals: Totals) -> Floats:
+    added = changes(totals.last)
+    added[0] = totals.last[0] - totals.first[0]
+    return added
+
+
+def _lagged(values: Floats, window: Window, lag: float) -> Floats:
+    """Each bin's mean of something that follows `values`, closing the distance at a pace of 1 / `lag`."""
+    time = (window.last_time - window.last_time[0]) / lag
+    width = np.maximum(changes(time), 1e-9)
+    closed = -np.expm1(-width)
+    closed[0] = 1
+    weights = np.exp(-np.minimum(np.abs(time[:, None] - time), 50)) * np.tri(len(time)) * closed
+    at_end = weights @ values
+    at_start = np.concatenate([at_end[:1], at_end[:-1]])
+    return np.maximum(values + (at_start - values) * np.minimum(closed / width, 1)[:, None], 0)
+
+
+def _roughness(values: Floats) -> float:
+    return float(np.abs(values[2:] - 2 * values[1:-1] + values[:-2]).sum())
