@@ -49,7 +49,7 @@ def full_report(model="stream"):
         "leak/host",
         "leak",
         "critical",
-        f"Leak in tritonserver (host memory): 10 KiB per request to {model}.",
+        f"Leak in tritonserver (host memory): 10 KiB per request to `{model}`.",
         f"Reload {model}.",
         since=NOW - HOUR,
         series=(leaking.name,),

@@ -11,7 +11,7 @@ from importlib.resources import files
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from triton_watchdog.readers.trace_csv import write_trace
 from triton_watchdog.report import DaemonReport, Report
@@ -151,6 +151,15 @@ def _render(report: Report, cards: list[Card], **context: object) -> str:
     return page.encode(errors="backslashreplace").decode()
 
 
+def _sentence(text: str) -> Markup:
+    """Findings quote names and commands in backticks. An odd one is part of a name, so all are kept."""
+    parts = text.split("`")
+    if len(parts) % 2 == 0:
+        return escape(text)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if index % 2 else part for index, part in enumerate(parts))
+
+
 def _anchor(name: str) -> str:
     """The same from one refresh to the next, whatever the name holds."""
     return "s-" + hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
@@ -183,7 +192,12 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters.update(
-    size=format_size, duration=format_duration, date=_date, in_url=_in_url, csv_file_name=csv_file_name
+    size=format_size,
+    duration=format_duration,
+    date=_date,
+    sentence=_sentence,
+    in_url=_in_url,
+    csv_file_name=csv_file_name,
 )
 _TEMPLATES.tests.update(rising=is_rising)
 _TEMPLATES.globals.update(

@@ -1,0 +1,7 @@
+# Scraping and alert rules, for a cluster that runs the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources:
+  - pod-monitor.yaml
+  - prometheus-rule.yaml
