@@ -16,12 +16,20 @@ import urllib3
 
 from tests.support.needs import unavailable
 from tests.support.traffic import sender_for
-from triton_watchdog.demo.install import CURRENT_TRITON
+from triton_watchdog.demo.install import CURRENT_TRITON, install
 from triton_watchdog.demo.server import Server
 from triton_watchdog.demo.wheels import TritonUnavailable
 
 LEAKY_TRITON = "2.36.0"
 EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")  # `args` that allow load and unload
+
+
+def require_triton(version=CURRENT_TRITON):
+    """Fetches it, or skips the test where it cannot run."""
+    try:
+        return install(version)
+    except TritonUnavailable as error:
+        unavailable(str(error))
 
 
 class Triton(Server):
@@ -33,10 +41,8 @@ class Triton(Server):
     """
 
     def __init__(self, tmp_path, models, version=CURRENT_TRITON, args=(), env=None, wrapper=()):
-        try:
-            super().__init__(tmp_path, models, version, args, env, wrapper)
-        except TritonUnavailable as error:
-            unavailable(str(error))
+        require_triton(version)
+        super().__init__(tmp_path, models, version, args, env, wrapper)
 
     @property
     def flags(self):

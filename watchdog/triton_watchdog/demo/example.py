@@ -2,6 +2,12 @@
 
 from triton_watchdog.demo.models import Model
 from triton_watchdog.demo.traffic import Load
+from triton_watchdog.units import GIB
+
+SERVER_NAME = "demo"
+INTERVAL = 1
+CONFIRM_AFTER = 30
+MEMORY_LIMIT = 4 * GIB
 
 _FILL_CACHE = """
 if len(self.kept) < 200:
@@ -19,4 +25,10 @@ LOADS = {
     "classifier": Load(rate=15, busy=7, pause=6),
     "embedder": Load(rate=20, busy=11, pause=8),
     "ranker": Load(rate=12, busy=9, pause=7, delay=3),
+}
+
+STORY = {
+    "classifier": "keeps nothing",
+    "embedder": "fills a cache of 25 MiB",
+    "ranker": "keeps 96 KiB of every request",
 }

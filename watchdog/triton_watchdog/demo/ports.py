@@ -9,7 +9,7 @@ PORTS = range(20000, 32000)  # below those that Linux gives to outgoing connecti
 
 
 class Port:
-    """A free port, which no other `Port` on this machine gets until `release`."""
+    """A free port, which no other `Port` on this machine gets until `close`."""
 
     def __init__(self) -> None:
         self._claim = socket.socket(socket.AF_UNIX)
@@ -18,12 +18,12 @@ class Port:
                 probe.bind((LOOPBACK, self.number))
                 self._claim.bind(f"\0triton-watchdog-port-{self.number}")
                 return
-        self.release()
+        self.close()
         raise OSError("no loopback port is free")
 
     @property
     def address(self) -> str:
         return f"{LOOPBACK}:{self.number}"
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._claim.close()

@@ -104,7 +104,7 @@ class Server:
     def close(self) -> None:
         self.kill()
         for port in self._ports.values():
-            port.release()
+            port.close()
 
     def _metrics_are_up(self) -> bool:
         has_none = any(
