@@ -1,0 +1,1 @@
+"""A gate for CI: record Triton while a load command runs, then judge the whole run."""
