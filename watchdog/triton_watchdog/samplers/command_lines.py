@@ -39,7 +39,7 @@ def stub_model(entry: Entry) -> str | None:
 
 def option_values(arguments: Sequence[str], *names: str) -> list[str]:
     """Every value given as `--name=value` or `--name value`."""
-    values = []
+    values: list[str] = []
     for place, argument in enumerate(arguments):
         name, equals, value = argument.partition("=")
         if name in names:

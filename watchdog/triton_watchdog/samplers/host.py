@@ -104,15 +104,20 @@ class HostSampler:
         return tuple(path if "://" in path else str(self._as_seen_by(entry, path)) for path in written)
 
     def _as_seen_by(self, entry: Entry, path: str) -> Path:
-        """A path in the process's file system: the same one if it is ours too, else the way through /proc."""
-        base = self._proc / str(entry.pid) / ("root" if path.startswith("/") else "cwd")
+        """A path in the process's file system: the same one if it is ours too, else the way through /proc.
+
+        Links in it stay unresolved, since a deployment may point them elsewhere later.
+        """
+        is_absolute = path.startswith("/")
+        base = self._proc / str(entry.pid) / ("root" if is_absolute else "cwd")
         theirs = base / path.lstrip("/")
         try:
             theirs.stat()
         except OSError:
-            return Path(path) if path.startswith("/") else theirs
+            return Path(path) if is_absolute else theirs
         try:
-            return theirs.resolve() if theirs.samefile(theirs.resolve()) else theirs
+            ours = base.readlink() / path
+            return ours if ours.samefile(theirs) else theirs
         except OSError:
             return theirs
 

@@ -144,3 +144,4 @@ class Observation:
     triton: TritonSample | None = None
     metrics: MetricsSample | None = None
     disk_configs: Mapping[str, ModelConfig] = field(default_factory=dict)  # read when Triton serves none
+    triton_answers: bool = False  # with any HTTP reply, a refusal included

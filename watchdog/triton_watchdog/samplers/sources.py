@@ -26,7 +26,8 @@ class Sources:
         self._nvml_child = NvmlSampler()
         self._host = Source("host", HostSampler(settings), clock, hung_after)
         self._nvml = Source("nvml", self._nvml_child, clock, hung_after)
-        self._triton = Source("triton", TritonSampler(settings), clock, hung_after)
+        self._triton_client = TritonSampler(settings)
+        self._triton = Source("triton", self._triton_client, clock, hung_after)
         self._metrics = Source("triton_metrics", MetricsSampler(settings), clock, hung_after)
         self._repository = Source("repository", self._repository_reader, clock, hung_after)
         self._reported: tuple[Source[Any], ...] = (self._host, self._nvml, self._triton, self._metrics)
@@ -60,4 +61,6 @@ class Sources:
         if triton is None or any(entry.failed for entry in triton.index or ()):
             self._repository_reader.follow(host.server if host else None)
             disk_configs = self._repository.begin(fresh=fresh)(deadline)
-        return Observation(now, host, get_gpu(deadline), triton, get_metrics(deadline), disk_configs or {})
+        gpu, metrics = get_gpu(deadline), get_metrics(deadline)
+        answers = triton is not None or self._triton_client.is_refusing
+        return Observation(now, host, gpu, triton, metrics, disk_configs or {}, answers)

@@ -39,6 +39,7 @@ class TritonSampler:
         self._last = TritonSample(None, None)
         self._configs: dict[str, ModelConfig | None] = {}
         self._gaps: dict[str, Gap] = {}
+        self.is_refusing = False  # it is up, but will not tell; a proxy whose Triton is down says 5xx
 
     def sample(self, *, fresh: bool) -> TritonSample:
         try:
@@ -48,9 +49,11 @@ class TritonSampler:
                 self._last = self._sample(fresh)
         except Exception as error:
             self.close()
+            self.is_refusing = isinstance(error, InferenceServerException) and error.status() < "500"
             self._cycle = 0  # it may be another server that comes back
             raise self._explain(error) from None
         self._cycle += 1
+        self.is_refusing = False
         return self._last
 
     def close(self) -> None:

@@ -1,0 +1,140 @@
+"""Wires the watcher to the store, the sinks, the actions and the web server."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import structlog
+
+from triton_watchdog.actions.actor import Actor
+from triton_watchdog.alerts.notifier import Notifier
+from triton_watchdog.config.daemon import Settings
+from triton_watchdog.findings import Finding
+from triton_watchdog.history.store import Store
+from triton_watchdog.report import DaemonReport
+from triton_watchdog.samplers.triton_client import tls_context
+from triton_watchdog.samples import Trace
+from triton_watchdog.schedule import Schedule
+from triton_watchdog.units import format_duration
+from triton_watchdog.watcher import Watcher
+from triton_watchdog.web.server import WebServer
+
+SAVE_EVERY = 25  # seconds; a crash may lose at most a minute
+STALLED_AFTER_INTERVALS = 5
+LEAST_STALL = 30  # seconds
+STOP_EACH = 0.8  # seconds for each part to stop; all must fit in five
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        if settings.triton_ca_file or settings.triton_cert_file:
+            tls_context(settings)  # a bad file is a bad setting, not a failing source
+        self._settings = settings
+        self._report = DaemonReport(settings.name, (), ())
+        self._web = WebServer(settings.address, self)
+        self._store = Store(settings.state_path)
+        self._watcher = Watcher(
+            settings, interval=settings.interval, confirm_after=settings.confirm_after, store=self._store
+        )
+        self._notifier = Notifier(settings, self._store)
+        self._actor = Actor(settings, self._store, self._watcher.look)
+        self._schedule = Schedule(self._cycle, settings.interval)
+        self._cycling = threading.Lock()
+        self._finished_at = self._saved_at = time.monotonic()
+
+    def run(self, stop: threading.Event) -> None:
+        settings = self._settings
+        listen = f"{settings.listen.rpartition(':')[0]}:{self._web.port}"
+        log.info("started", server=settings.name, triton=settings.triton_url, listen=listen)
+        for part in (self._notifier, self._actor, self._schedule, self._web):
+            part.start()
+        while not stop.wait(settings.interval / 2):
+            self._schedule.nudge()
+        self._stop()
+
+    def report(self) -> DaemonReport:
+        return self._report
+
+    def trace(self, name: str, seconds: float | None = None) -> Trace | None:
+        return self._watcher.monitor.trace(name, seconds)
+
+    def stalled(self) -> str | None:
+        seconds = time.monotonic() - self._finished_at
+        if seconds > max(STALLED_AFTER_INTERVALS * self._settings.interval, LEAST_STALL):
+            return f"no sample for {format_duration(seconds)}"
+        return None
+
+    def _cycle(self) -> None:
+        with self._cycling, _survive("sampling"):
+            others = self._state_findings()
+            with _survive("actions"):
+                others += self._actor.findings()
+            report = self._watcher.cycle(others, self._actor.busy_models())
+            self._finished_at = time.monotonic()
+            has_news = _log_changes(self._report.findings, report.findings)
+            # Saved before anyone is told, so that a restart cannot forget what an alert has said.
+            if has_news or self._finished_at - self._saved_at >= SAVE_EVERY:
+                self._save()
+            with _survive("alerts"):
+                self._notifier.update(report.findings, self._watcher.observation.time)
+                report = replace(report, sinks=self._notifier.statuses())
+            with _survive("actions"):
+                actor = self._actor
+                actor.update(self._watcher.observation, report)
+                report = replace(
+                    report,
+                    actions=actor.records(),
+                    action_totals=actor.totals(),
+                    restart_due=actor.restart_due(),
+                )
+            self._report = report
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        with _survive("saving"):
+            self._watcher.save()
+
+    def _state_findings(self) -> list[Finding]:
+        if not (problem := self._store.problem):
+            return []
+        summary = f"The watchdog's own state is at risk: {problem.rstrip('.')}. Watching goes on."
+        remedy = "Check --state-dir: it must be writable, have free space, and come from this version or an older one."
+        return [Finding("state_degraded", "state_degraded", "warning", summary, remedy)]
+
+    def _stop(self) -> None:
+        self._schedule.stop()
+        # A cycle that is waiting for a hung source has changed nothing yet, so saving beside it is safe.
+        self._cycling.acquire(timeout=STOP_EACH)
+        self._save()
+        self._actor.stop(STOP_EACH)
+        self._notifier.stop(STOP_EACH)
+        self._watcher.close()
+        self._web.stop()
+        self._store.close()
+        log.info("stopped")
+
+
+@contextlib.contextmanager
+def _survive(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("unexpected error", part=part)
+
+
+def _log_changes(before: tuple[Finding, ...], after: tuple[Finding, ...]) -> bool:
+    known = {finding.id: finding.severity for finding in before}
+    news = [finding for finding in after if known.get(finding.id) != finding.severity]
+    ended = known.keys() - {finding.id for finding in after}
+    for one in news:
+        write = log.info if one.severity == "info" else log.warning
+        write(
+            "finding", id=one.id, kind=one.kind, severity=one.severity, summary=one.summary, remedy=one.remedy
+        )
+    for identity in sorted(ended):
+        log.info("finding ended", id=identity)
+    return bool(news or ended)

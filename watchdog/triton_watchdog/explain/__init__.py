@@ -1,0 +1,1 @@
+"""From verdicts and observations to findings: sentences, evidence and remedies."""

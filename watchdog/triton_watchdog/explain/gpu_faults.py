@@ -1,0 +1,104 @@
+"""A GPU that is lost, and a load that piles onto one GPU while another stays empty."""
+
+from collections.abc import Iterable, Sequence
+
+from triton_watchdog.explain.config_checks import ONE_INSTANCE_FIX, llm_evidence, stacks_instances
+from triton_watchdog.explain.knowledge import ServerFacts
+from triton_watchdog.explain.words import listed, sentences
+from triton_watchdog.findings import Finding
+from triton_watchdog.samplers.gpu_shares import GpuShare, label
+from triton_watchdog.samplers.layout import gpu_series
+from triton_watchdog.samplers.observation import Gpu
+from triton_watchdog.units import MIB
+
+FULL, EMPTY = 0.85, 0.05
+
+
+def lost_gpus(gpus: Iterable[Gpu]) -> list[Finding]:
+    return [
+        Finding(
+            id=f"gpu_lost:{gpu.uuid}",
+            kind="gpu_lost",
+            severity="critical",
+            summary=f"{label(gpu)} is lost: the driver can no longer reach it, and requests that use it will fail.",
+            remedy="Drain the node, look for Xid errors in its kernel log, then reset the GPU or reboot.",
+            evidence=(sentences(gpu.name, f"{gpu.uuid}: {gpu.error}."),),
+        )
+        for gpu in gpus
+    ]
+
+
+class ImbalanceWatch:
+    """One full GPU beside an empty one is normal for a server that works. It matters when a load goes wrong."""
+
+    def __init__(self) -> None:
+        self._life: int | None = None
+        self._at_start: dict[str, float] = {}
+        self._worst: tuple[GpuShare, GpuShare] | None = None
+        self._visible = 0
+
+    def findings(
+        self,
+        shares: Sequence[GpuShare],
+        facts: ServerFacts,
+        *,
+        life: int,
+        is_starting: bool,
+        has_failed: bool,
+    ) -> list[Finding]:
+        """`life` counts the server's processes; a failed start frees its memory, so the worst is kept."""
+        if not (is_starting or has_failed):
+            self._worst, self._life = None, None
+            return []
+        if life != self._life and shares:
+            self._life, self._at_start = life, {share.uuid: _fullness(share) for share in shares}
+        self._note(shares, has_failed)
+        stacked = [name for name, config in facts.configs.items() if stacks_instances(config, self._visible)]
+        if self._worst is None:
+            return []
+        full, empty = self._worst
+        was_seen_filling = self._at_start.get(full.uuid, 1) < FULL or bool(full.by_role)
+        if not (stacked or (has_failed and was_seen_filling)):
+            return []
+        return [self._finding(full, empty, stacked, facts, has_failed)]
+
+    def _note(self, shares: Sequence[GpuShare], has_failed: bool) -> None:
+        usable = [share for share in shares if not share.has_only_strangers]
+        if len(usable) < 2:
+            return
+        full, empty = max(usable, key=_fullness), min(usable, key=_fullness)
+        if _fullness(empty) > EMPTY and not has_failed:
+            self._worst = None  # the other GPUs are filling too: only slower
+        is_worse = self._worst is None or _fullness(full) > _fullness(self._worst[0])
+        if _fullness(full) >= FULL and _fullness(empty) <= EMPTY and is_worse:
+            self._worst, self._visible = (full, empty), len(usable)
+
+    def _finding(
+        self, full: GpuShare, empty: GpuShare, stacked: list[str], facts: ServerFacts, has_failed: bool
+    ) -> Finding:
+        summary = sentences(
+            f"Loading filled {full.label} to {full.usage.used_bytes / MIB:,.0f} MiB ({_fullness(full):.0%}) while "
+            f"{empty.label} held {empty.usage.used_bytes / MIB:,.0f} MiB.",
+            f"Every instance of TensorRT-LLM model {listed(stacked)} lands on the same GPU."
+            if stacked
+            else None,
+            "The load failed." if has_failed else "The load is likely to run out of memory.",
+        )
+        return Finding(
+            id="gpu_imbalance",
+            kind="gpu_imbalance",
+            severity="critical" if has_failed else "warning",
+            summary=summary,
+            remedy=ONE_INSTANCE_FIX
+            if stacked
+            else "Spread the models over the GPUs with instance_group's gpus.",
+            series=(gpu_series(full.uuid), gpu_series(empty.uuid)),
+            models=tuple(stacked),
+            evidence=tuple(
+                line for model in stacked for line in llm_evidence(model, facts.configs[model], self._visible)
+            ),
+        )
+
+
+def _fullness(share: GpuShare) -> float:
+    return share.usage.used_bytes / (share.usage.limit_bytes or 1)

@@ -1,0 +1,25 @@
+"""Small pieces of English."""
+
+from collections.abc import Iterable
+
+MAX_NAMED = 5
+
+
+def quoted(name: str) -> str:
+    return f"`{name}`"
+
+
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    """`a`, `b` and `c`; a long list is cut short."""
+    items = [quoted(name) for name in names]
+    if len(items) > MAX_NAMED:
+        items[MAX_NAMED - 1 :] = [f"{len(items) - MAX_NAMED + 1} more"]
+    return f" {conjunction} ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(filter(None, parts))

@@ -1,0 +1,33 @@
+"""Logging: readable on a terminal, JSON elsewhere."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+
+def configure(level: str) -> None:
+    stamps: list[Processor] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
+    # No local variables in tracebacks: they may hold a webhook's URL.
+    render: list[Processor] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    if sys.stderr.isatty():
+        render = [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+    handler = logging.StreamHandler(sys.stderr)  # it survives a closed or full stream
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=stamps,
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+        )
+    )
+    # Libraries stay at ERROR whatever the level: below it, urllib3 logs URLs.
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.raiseExceptions = False
+    logging.captureWarnings(True)
+    ours = logging.getLogger("triton_watchdog")
+    ours.setLevel(level.upper())
+    structlog.configure(
+        processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: ours,
+    )
