@@ -1,10 +1,6 @@
 """One look at a server, its models and its log: what can be seen, and what is wrong."""
 
-import codecs
-import gzip
-import io
-import re
-import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -22,15 +18,12 @@ from triton_watchdog.explain.server_log import log_findings
 from triton_watchdog.explain.words import counted
 from triton_watchdog.findings import Finding
 from triton_watchdog.report import DaemonReport, Report, SourceStatus
+from triton_watchdog.samplers.log_file import read_log
 from triton_watchdog.samplers.observation import Observation
 from triton_watchdog.samplers.repository import Repository, read_repositories
 from triton_watchdog.samplers.triton_client import tls_context
-from triton_watchdog.units import MIB, format_size
+from triton_watchdog.units import format_size
 from triton_watchdog.watcher import Watcher
-
-MAX_LOG_BYTES = 256 * MIB
-MAX_LINE = 8192
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,26 +169,9 @@ def _repository(folder: Path | None) -> Repository:
 
 def _log_findings(path: str, facts: ServerFacts) -> list[Finding]:
     try:
-        found = log_findings(_log_lines(path), facts)
-    except (OSError, EOFError) as error:
+        found = log_findings(read_log(path), facts)
+    except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"--log: cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if found is None:
         raise UserError(f"--log: {path} does not look like Triton's log")
     return found
-
-
-def _log_lines(path: str) -> Iterator[str]:
-    too_large = UserError(
-        f"--log: {path} is larger than {MAX_LOG_BYTES // MIB} MiB; pass the part with the failure"
-    )
-    if path != "-" and Path(path).stat().st_size > MAX_LOG_BYTES:
-        raise too_large
-    with Path(path).open("rb") if path != "-" else io.BufferedReader(io.FileIO(sys.stdin.fileno())) as raw:
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        text = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-        room = MAX_LOG_BYTES
-        while line := text.readline(MAX_LINE):
-            if (room := room - len(line)) < 0:
-                raise too_large
-            yield _COLOUR.sub("", line)

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+
+from triton_watchdog.explain.server_life import ServerLife
+from triton_watchdog.samplers.layout import Enclosure
+from triton_watchdog.samplers.observation import HostSample, Observation, ServerProcess
+
+
+def look(life, time, pid, cgroup=None, machine=0, fullness=0.5, shared=False):
+    server = pid and ServerProcess(pid, 0, (), (), "none", True, pid)
+    host = HostSample(
+        server, container_oom_kills=cgroup, machine_oom_kills=machine, container_is_shared=shared
+    )
+    life.update(Observation(time, host), [], Enclosure("limit", fullness, 1), answers=bool(pid))
+    return life.findings()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ({"cgroup": 0}, {"cgroup": 1, "machine": 1}, "(confirmed)"),
+        ({"cgroup": 0, "shared": True}, {"cgroup": 1, "machine": 1}, "likely"),
+        ({"cgroup": 0}, {"machine": 1}, "likely"),  # the cgroup went with the container
+        ({"fullness": 0.97}, {}, "likely"),
+        ({"cgroup": 0}, {"cgroup": 0, "machine": 1}, "unknown"),  # the kernel killed something else
+        ({}, {}, "unknown"),
+    ],
+)
+def test_how_sure_an_oom_kill_is(before, after, verdict):
+    life = ServerLife(1800)
+    assert look(life, 0, 10, **before) == []
+    (finding,) = look(life, 10, None, **after)
+    assert verdict in finding.summary
+    assert finding.severity == ("warning" if verdict == "unknown" else "critical")
+
+
+def test_a_death_survives_a_restart_of_the_watchdog_and_fades_once_triton_is_back():
+    life = ServerLife(1800)
+    look(life, 0, 10)
+    (death,) = look(life, 10, None)
+    life = ServerLife(1800, json.loads(json.dumps(life.saved())))
+    assert [one.id for one in look(life, 9000, None)] == [death.id]
+    assert [one.id for one in look(life, 9010, 11)] == [death.id]
+    assert look(life, 9010 + 1801, 11) == []
