@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 
 from triton_watchdog.detect.state import Cause, Term
-from triton_watchdog.samples import Floats
 
-_RULED_OUT = 1.8  # an explanation is dropped once it leaves this many times the best one's squared error
 _DOMINANT = 0.75  # of two leaking models, one is the suspect if it is behind this much of the growth
 
 
 def name_cause(
-    terms: Sequence[Term], shares: Sequence[float], rivals: Sequence[Term], misfits: Floats, counted: bool
+    terms: Sequence[Term], lead_share: float, plausible: Sequence[Term], counted: bool
 ) -> tuple[Cause, list[Term]]:
     """The cause, and the terms to forecast by.
 
-    `terms` is the fit, largest share first. Each of the `rivals` could take the place of the first term,
-    and would leave its `misfits`.
+    `terms` is the fit, largest share first. Any `plausible` term could take the place of the first;
+    the best comes first.
     """
-    order = [i for i in misfits.argsort(kind="stable") if misfits[i] <= _RULED_OUT * misfits.min()]
-    plausible = [rivals[i] for i in order]
     # One model is a simpler story than all of them. And while time is only one of several stories, it is
     # not the one to follow: a pause in traffic would then look like the end of the leak.
     lead = min(plausible, key=lambda term: (term.driver == "time", len(term.models) > 1))
@@ -31,7 +27,7 @@ def name_cause(
         lead, others = terms[0], list(terms[1:])
     candidates = tuple(dict.fromkeys(model for term in (*alike, *others) for model in term.models))
     alone = len(alike) == len(lead.models) == 1 and (
-        shares[0] >= _DOMINANT or not any(term.models for term in others)
+        lead_share >= _DOMINANT or not any(term.models for term in others)
     )
     sized = driver is not None or alone
     cause = Cause(

@@ -31,10 +31,12 @@ def follow_leak(state: State, past: Past, beat: Beat) -> State:
         slower, faster = pace < _AS_EXPECTED[0], pace > _AS_EXPECTED[1]
         if faster or slower or past.now - start >= 0.9 * growth.seconds or growth.end < state.born:
             new = find_growth(past, start)
-            if new and _is_better(new, growth, faster, state, past):
+            if new and _is_better(new, growth, faster, state, past, beat):
                 growth = leak.renewed(growth, new)
                 continue
-        stopped = stopped or (slower and _is_over(view, state, past, beat))
+        stopped = stopped or (
+            slower and start >= state.first_proof.start and _is_over(view, state, past, beat)
+        )
     if (
         (stopped and growth is state.growth)
         or _was_undone(state, past, beat)
@@ -46,13 +48,13 @@ def follow_leak(state: State, past: Past, beat: Beat) -> State:
     return replace(state, growth=growth, forecast=forecast(past, growth, confirmed=True))
 
 
-def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past) -> bool:
-    if not leak.is_clear(new):
+def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past, beat: Beat) -> bool:
+    if new.lasted < beat.confirm_after or not leak.is_clear(new, beat.confirm_after):
         return False
     if new.seconds >= 0.9 * old.seconds and new.cause.candidates == old.cause.candidates:
         return leak.merit(new, past.now) >= leak.merit(old, past.now)
     overtakes = faster or leak.merit(new, past.now) >= leak.merit(old, past.now)
-    return overtakes and leak.is_sustained(new, review(past, state.born, new))
+    return overtakes and leak.is_sustained(new, review(past, state.born, new), beat.confirm_after)
 
 
 def _is_over(view: View, state: State, past: Past, beat: Beat) -> bool:
@@ -74,6 +76,8 @@ def _was_undone(state: State, past: Past, beat: Beat) -> bool:
     recent = past.window(max(state.born, past.now - beat.confirm_after))
     enough = _UNDONE * max(state.growth.bytes, state.first_proof.bytes)
     if not beat.every(2) or len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
+        return False
+    if recent.high[-1] > state.growth.level + (1 - _UNDONE) * state.growth.bytes:
         return False
     return review(past, state.born, _since(state.growth, state, past)).given_back >= enough
 

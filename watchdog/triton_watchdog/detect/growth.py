@@ -8,7 +8,7 @@ from triton_watchdog.detect import signals
 from triton_watchdog.detect.cause import name_cause
 from triton_watchdog.detect.regression import Candidates, Regression, squares
 from triton_watchdog.detect.signals import View, changes
-from triton_watchdog.detect.state import Growth, Term
+from triton_watchdog.detect.state import Cause, Growth, Term
 from triton_watchdog.history.past import Past, Window
 from triton_watchdog.samples import Floats
 from triton_watchdog.units import KIB, MIB
@@ -28,6 +28,9 @@ _LAGS = (0.5, 2, 6)  # in bins
 _LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
 _LONGEST_GAP = 0.4  # as a share of the window
 _LARGEST_JUMP = 0.3  # as a share of the growth: it takes four steps to make a staircase
+_LEAST_NET_RISE = 0.3  # as a share of the growth: the rest may be hidden by load or undone by steps
+_RULED_OUT = 1.5  # a driver is dropped once it leaves this many times the best one's squared error,
+_BENEFIT_OF_DOUBT = 1.25  # and this much more for each column that was chosen to suit the best one
 _MINOR_TERM = 0.1  # a driver behind less of the growth than this is not reported
 
 
@@ -48,31 +51,23 @@ def find_growth(past: Past, start: float) -> Growth | None:
         return None
     view = View.of(window)
     options, clocks = signals.clocks(view)
-    drivers = slice(len(options))
-    regression, load = fit(view, clocks, len(options))
+    regression = fit(view, clocks)
+    drivers, load, steps = regression.groups
     shares = regression.weights[drivers] * (clocks[-1] - clocks[0])
     lead, grown = int(shares.argmax()), float(shares.sum())
     if grown < least_growth(float(view.memory[-1])):
         return None
 
     trend = regression.part(drivers)
-    unexplained = view.memory - regression.part(slice(len(options), None))
+    unexplained = view.memory - regression.part(load) - regression.part(steps)
     wobble = wobble_of(unexplained - trend, len(regression.chosen))
     if grown < VISIBLE * wobble or not _is_spread(trend - trend[0], unexplained):
         return None
-    if view.memory[-1] - view.memory[0] < 0.3 * grown or regression.certainty(lead, load) < _CERTAIN:
+    net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * regression.part(steps)[-1])
+    if net_rise < _LEAST_NET_RISE * grown or regression.certainty(lead, load) < _CERTAIN:
         return None
 
-    order = [int(i) for i in np.argsort(-shares, kind="stable") if shares[i] >= _MINOR_TERM * grown]
-    scale = grown / shares[order].sum()
-    terms = [replace(options[i], bytes_each=float(regression.weights[i] * scale)) for i in order]
-    moved = clocks[-1] - clocks[0]
-    rivals = [
-        replace(option, bytes_each=float(shares[lead] * scale / m))
-        for option, m in zip(options, moved, strict=True)
-    ]
-    misfits = regression.misfits_in_place_of(lead, drivers) + len(window) * _PAGE**2
-    cause, terms = name_cause(terms, (shares[order] * scale / grown).tolist(), rivals, misfits, view.counted)
+    cause, terms = _explain(view, regression, options, clocks[-1] - clocks[0])
     idle, loaded = _idle_and_loaded_slopes(view, terms[0], unexplained)
     lasted = min(_duration(view.time, trend), _duration(view.time, unexplained))
     return Growth(
@@ -91,8 +86,8 @@ def find_growth(past: Past, start: float) -> Growth | None:
     )
 
 
-def fit(view: View, clocks: Floats, leads: int) -> tuple[Regression, slice]:
-    """Memory by the clocks, load and one-off steps, in that order; and where the load columns are."""
+def fit(view: View, clocks: Floats) -> Regression:
+    """Memory by the clocks, load and one-off steps, in that order."""
     bins = len(view.window)
     width = (view.time[-1] - view.time[0]) / (bins - 1)
     load = signals.load(view, [lag * width for lag in _LAGS])
@@ -102,8 +97,27 @@ def fit(view: View, clocks: Floats, leads: int) -> tuple[Regression, slice]:
         Candidates.of(load, _LOAD_WORTH * scarcity),
         Candidates.of(signals.steps(bins), _STEP_WORTH * scarcity, either_sign=True),
     )
-    regression = Regression(view.memory, candidates, leads, bins // 6, _persistence(view.memory, clocks))
-    return regression, slice(clocks.shape[1], clocks.shape[1] + load.shape[1])
+    return Regression(view.memory, candidates, bins // 6, _persistence(view.memory, clocks))
+
+
+def _explain(
+    view: View, regression: Regression, options: list[Term], moved: Floats
+) -> tuple[Cause, list[Term]]:
+    """The terms of the fit, and what can be said of them. Each option's clock has `moved` so far."""
+    drivers = regression.groups[0]
+    grown = regression.weights[drivers] * moved
+    major = [int(i) for i in np.argsort(-grown, kind="stable") if grown[i] >= _MINOR_TERM * grown.sum()]
+    grown *= grown.sum() / grown[major].sum()
+    terms = [replace(options[i], bytes_each=float(grown[i] / moved[i])) for i in major]
+
+    misfits = regression.misfits_in_place_of(major[0], drivers) + len(view.window) * _PAGE**2
+    tolerated = misfits.min() * _RULED_OUT * _BENEFIT_OF_DOUBT ** len(regression.chosen)
+    plausible = [
+        replace(options[i], bytes_each=float(grown[major[0]] / moved[i]))
+        for i in misfits.argsort(kind="stable")
+        if misfits[i] <= tolerated
+    ]
+    return name_cause(terms, grown[major[0]] / grown[major].sum(), plausible, view.counted)
 
 
 def wobble_of(residuals: Floats, parameters: int) -> float:

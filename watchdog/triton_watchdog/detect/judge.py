@@ -44,9 +44,10 @@ def _reborn(state: State, born: float) -> State:
 def _seek_growth(state: State, past: Past, beat: Beat) -> State:
     starts = list(due_starts(beat, state.born, past.now))
     found = [growth for start in starts if (growth := find_growth(past, start))]
+    found = [growth for growth in found if leak.is_visible(growth, beat.confirm_after)]
 
     def could_confirm(growth: Growth) -> bool:
-        return growth.lasted >= beat.confirm_after and leak.is_clear(growth)
+        return growth.lasted >= beat.confirm_after and leak.is_clear(growth, beat.confirm_after)
 
     best: tuple[bool, Growth] | None = None
     for growth in sorted(
@@ -55,7 +56,7 @@ def _seek_growth(state: State, past: Past, beat: Beat) -> State:
         if best and not could_confirm(growth):
             break
         hindsight = review(past, state.born, growth)
-        sustained = leak.is_sustained(growth, hindsight)
+        sustained = leak.is_sustained(growth, hindsight, beat.confirm_after)
         if sustained and could_confirm(growth):
             outlook = forecast(past, growth, confirmed=True)
             confirmed = replace(state, verdict="leak", growth=growth, first_proof=growth, forecast=outlook)

@@ -8,23 +8,31 @@ from triton_watchdog.detect.hindsight import Review
 from triton_watchdog.detect.signals import View
 from triton_watchdog.detect.state import Growth
 
-_CLEAR = 30  # growth over wobble from which it is no accident; noise that wanders reaches about 25
-_LASTING = 0.7  # the share of the growth that must be left once slowing curves have had their say
-_STRAIGHTER = 4  # standard errors by which a straight line must beat every slowing curve
+# Growth over wobble from which it is no accident. Short windows are tried far more often, and wandering
+# noise is smoother within them, so they must do better.
+_CLEAR_AT_FIRST, _CLEAR_AT_LAST, _EASING = 42, 18, 0.18
+_VISIBLE = 0.65  # this share of it is enough to be shown as growing
 _BEYOND_FALLS = 2  # growth must be this many times the largest fall so far
-_LARGEST_STEP = 1 / 7  # of the growth, unless the driver jumped too: pools take a few steps and stop
+_LARGEST_STEP = 1 / 6  # of the growth, unless the driver jumped too: pools take a few steps and stop
 
 _STOPPED = 0.3  # a leak is over once it surely grows at less than this share of its pace
 _SURE = 4  # in wobbles
 
 
-def is_clear(growth: Growth) -> bool:
-    """Without request counts a leak's pace wanders with traffic unseen, so there size may stand in for shape."""
-    size = growth.bytes / growth.level if not growth.counted else 0
-    return (
-        growth.clarity * (1 + 8 * min(size, 1) ** 2) >= _CLEAR
-        and growth.largest_step <= _LARGEST_STEP * growth.bytes
-    )
+def is_visible(growth: Growth, confirm_after: float) -> bool:
+    return growth.clarity >= _VISIBLE * _clarity_needed(growth, confirm_after)
+
+
+def is_clear(growth: Growth, confirm_after: float) -> bool:
+    gradual = growth.largest_step <= _LARGEST_STEP * growth.bytes
+    return gradual and growth.clarity >= _clarity_needed(growth, confirm_after)
+
+
+def _clarity_needed(growth: Growth, confirm_after: float) -> float:
+    needed = max(_CLEAR_AT_FIRST * max(growth.seconds / confirm_after, 1) ** -_EASING, _CLEAR_AT_LAST)
+    if not growth.counted:  # the pace wanders with traffic unseen, so size may stand in for straightness
+        needed /= 1 + 8 * min(growth.bytes / growth.level, 1) ** 2
+    return float(needed)
 
 
 def is_real(growth: Growth, review: Review) -> bool:
@@ -32,9 +40,8 @@ def is_real(growth: Growth, review: Review) -> bool:
     return review.rise >= max(0.5 * growth.bytes, _BEYOND_FALLS * review.given_back)
 
 
-def is_sustained(growth: Growth, review: Review) -> bool:
-    lasts = review.lasting >= _LASTING * max(growth.bytes, review.rise) and review.certainty >= _STRAIGHTER
-    return lasts and is_clear(growth) and is_real(growth, review)
+def is_sustained(growth: Growth, review: Review, confirm_after: float) -> bool:
+    return is_clear(growth, confirm_after) and is_real(growth, review) and not review.slowing
 
 
 def merit(growth: Growth, now: float) -> float:
@@ -61,7 +68,7 @@ def has_stopped(view: View, growth: Growth, first_proof: Growth) -> bool:
     risen = float(view.memory[-quarter:].mean() - view.memory[:quarter].mean()) / 0.75
     if expected < first_proof.bytes or risen >= _STOPPED * expected:
         return False
-    regression, _ = fit(view, clock[:, None], 1)
+    regression = fit(view, clock[:, None])
     residuals = view.memory - regression.part(slice(None))
     wobble = max(wobble_of(residuals, len(regression.chosen)), first_proof.wobble)
     return max(float(regression.weights[0]) * expected, risen) + _SURE * wobble < _STOPPED * expected

@@ -1,6 +1,7 @@
 """Least squares for noise that wanders, choosing a few columns out of many."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def whiten(columns: Floats, persistence: float) -> Floats:
 
 def without(columns: Floats, column: Floats) -> Floats:
     """What is left of each column once `column` has explained all it can."""
-    left: Floats = columns - column[:, None] * (column @ columns / max(column @ column, _TINY))
+    left: Floats = columns - column[:, None] * (column @ columns / max(float(column @ column), _TINY))
     return left
 
 
@@ -37,33 +38,35 @@ class Candidates:
     columns: Floats
     worth: Floats
     either_sign: Floats  # 1 for a column that may also explain a fall; the others only add memory
+    groups: tuple[slice, ...]  # where each joined group lies
 
     @staticmethod
     def of(columns: Floats, worth: float, either_sign: bool = False) -> "Candidates":
+        count = columns.shape[1]
         return Candidates(
-            columns, np.full(columns.shape[1], worth), np.full(columns.shape[1], float(either_sign))
+            columns, np.full(count, worth), np.full(count, float(either_sign)), (slice(0, count),)
         )
 
     @staticmethod
     def join(*groups: "Candidates") -> "Candidates":
+        ends = list(accumulate((len(group.worth) for group in groups), initial=0))
         return Candidates(
             np.concatenate([group.columns for group in groups], axis=1),
             np.concatenate([group.worth for group in groups]),
             np.concatenate([group.either_sign for group in groups]),
+            tuple(slice(*edges) for edges in pairwise(ends)),
         )
 
 
 class Regression:
-    """Explains `values` by the best of the first `leads` candidates, and by at most `most` others."""
+    """Explains `values` by the best of the first group of candidates, and by at most `most` others."""
 
-    def __init__(
-        self, values: Floats, candidates: Candidates, leads: int, most: int, persistence: float
-    ) -> None:
+    def __init__(self, values: Floats, candidates: Candidates, most: int, persistence: float) -> None:
         white = whiten(np.column_stack([values, candidates.columns]), persistence)
         self._lengths = np.sqrt(np.maximum(squares(white), _TINY))
         self._white = white / self._lengths
-        self._columns = candidates.columns
-        self.chosen = _choose(self._white, candidates, leads, most)
+        self._columns, self.groups = candidates.columns, candidates.groups
+        self.chosen = _choose(self._white, candidates, most)
         solution = np.linalg.lstsq(self._white[:, 1:][:, self.chosen], self._white[:, 0], rcond=1e-7)[0]
         self.weights = np.zeros(candidates.columns.shape[1])
         self.weights[self.chosen] = solution * self._lengths[0] / self._lengths[1:][self.chosen]
@@ -86,7 +89,7 @@ class Regression:
         values, lead = rest[:, 0], rest[:, 1 + column]
         others = np.column_stack([np.zeros(len(rest)), rest[:, 1:][:, rivals]])
         others = others / np.sqrt(np.maximum(squares(others), _TINY))
-        length = max(lead @ lead, _TINY)
+        length = max(float(lead @ lead), _TINY)
         weight = values @ lead / length
         own = np.maximum(length - (lead @ others) ** 2, _TINY)
         beside_rival = (values @ lead - (values @ others) * (lead @ others)) / own
@@ -102,11 +105,11 @@ class Regression:
         return rest
 
 
-def _choose(white: Floats, candidates: Candidates, leads: int, most: int) -> list[int]:
+def _choose(white: Floats, candidates: Candidates, most: int) -> list[int]:
     """Adds the most useful candidate in turn. The lead is chosen afresh each time, and comes last."""
     chosen: list[int] = []
     while True:
-        values, columns = white[:, 0], white[:, 1 : 1 + leads]
+        values, columns = white[:, 0], white[:, 1 : 1 + candidates.groups[0].stop]
         lengths = squares(columns)
         lead = int(np.where(lengths > _TINY, values @ columns / np.sqrt(lengths + _TINY), -np.inf).argmax())
         if len(chosen) == most:

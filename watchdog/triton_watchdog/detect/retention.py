@@ -52,7 +52,7 @@ def _steps(window: Window, kept: Floats, around: float) -> list[_Step]:
     noise = float(np.median(np.abs(changes(window.mean))))
     least = max(least_growth(kept[-1]), _ABOVE_NOISE * noise)
     rising = changes(kept) > least / 4
-    edges = np.append(run_starts(rising * 1.0), len(rising))
+    edges = np.append(run_starts(rising.astype(float)), len(rising))
     steps = []
     for before, after in zip((edges[1:-1:2] - 1).tolist(), (edges[2::2] - 1).tolist(), strict=True):
         if before == 0 or kept[after] - kept[before] < least:

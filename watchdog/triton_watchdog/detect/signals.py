@@ -10,6 +10,8 @@ from triton_watchdog.history.past import Totals, Window
 from triton_watchdog.samples import Floats
 from triton_watchdog.verdicts import Driver
 
+QUEUE = 5  # fewer waiting requests than this is ordinary batching
+
 _COUNTED_SHARE = 0.85  # with counts in fewer bins than this, a missing count could pass for an idle model
 _FLOOR_ROUGHNESS = 0.7  # the floor is read in place of the mean once it is this much smoother
 
@@ -25,7 +27,9 @@ class View:
     @staticmethod
     def of(window: Window) -> "View":
         by_floor = _roughness(window.low) < _FLOOR_ROUGHNESS * _roughness(window.mean)
-        return View(window, by_floor, np.count_nonzero(window.counted) >= _COUNTED_SHARE * len(window))
+        if by_floor and (window.pending >= QUEUE).any():
+            by_floor = False  # the mean follows a queue exactly, and the floor does not
+        return View(window, by_floor, int(np.count_nonzero(window.counted)) >= _COUNTED_SHARE * len(window))
 
     @property
     def memory(self) -> Floats:
@@ -79,9 +83,8 @@ def load(view: View, lags: Iterable[float]) -> Floats:
     """Columns for memory that is held only while the server is busy, each felt after any of the `lags`."""
     window = view.window
     columns = [np.empty((len(window), 0))]
-    pending = window.least_pending if view.by_floor else window.pending
-    if (pending > 0).any():
-        queue = np.fmax(pending, 0)[:, None]
+    if (window.pending > 0).any():
+        queue = np.fmax(window.pending, 0)[:, None]
         columns += [queue, np.maximum.accumulate(queue)]
     if window.loads.models:  # old and new instances overlap for a moment
         columns.append((_added(window.loads).sum(axis=1) / window.samples)[:, None])
@@ -108,7 +111,7 @@ def rates(window: Window) -> Floats:
 
 def model_changes(window: Window) -> Floats:
     """How many models were loaded in each bin, as far as loads and request counts show."""
-    return window.resets + _added(window.loads).sum(axis=1)
+    return np.asarray(window.resets + _added(window.loads).sum(axis=1))
 
 
 def steps(bins: int) -> Floats:
@@ -138,7 +141,8 @@ def _lagged(values: Floats, window: Window, lag: float) -> Floats:
     weights = np.exp(-np.minimum(np.abs(time[:, None] - time), 50)) * np.tri(len(time)) * closed
     at_end = weights @ values
     at_start = np.concatenate([at_end[:1], at_end[:-1]])
-    return np.maximum(values + (at_start - values) * np.minimum(closed / width, 1)[:, None], 0)
+    mean: Floats = values + (at_start - values) * np.minimum(closed / width, 1)[:, None]
+    return np.maximum(mean, 0)
 
 
 def _roughness(values: Floats) -> float:

@@ -59,7 +59,9 @@ def decode(kind: type[T], body: bytes) -> T:
     return value
 
 
-def _fields(value: Any) -> dict[str, object]:
+def _fields(value: Any) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 

@@ -106,10 +106,6 @@ class Window:
         return self._sum(SUM, PENDING) / np.where(known, known, np.nan)
 
     @cached_property
-    def least_pending(self) -> Floats:
-        return np.fmin.reduceat(self._past.rows[self._rows, LOW, PENDING], self._starts)
-
-    @cached_property
     def counted(self) -> Floats:
         """The share of samples in which request counts were known."""
         return self._sum(SUM, COUNTED) / self.samples * bool(self._past.requests)

@@ -1,6 +1,5 @@
 """State that survives: on disk when the disk allows, and in memory meanwhile."""
 
-import fcntl
 import itertools
 import json
 import os
@@ -142,6 +141,8 @@ class Store:
 
     def _lock(self, directory: Path) -> None:
         """Locks the directory itself, which works on a full or read-only disk and ends with the process."""
+        import fcntl  # not on Windows, where `analyze` runs without a store
+
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._directory_lock is not None:
             if os.path.samestat(os.fstat(self._directory_lock), directory.stat()):
