@@ -181,7 +181,7 @@ class Agent:
             self.ledger.paused_until = now + self._settings.action_timeout
         self.ledger.finish(job, result, now)
         if self.outage:  # however short it was, a cycle must see it
-            self.ledger.post(self.outage, now + 2 * self._settings.interval)
+            self.ledger.post(self.outage.id, self.outage, now + 2 * self._settings.interval)
         self._ledger_slot.save(self.ledger)
         self.outage = None
         record = self.ledger.records[-1]

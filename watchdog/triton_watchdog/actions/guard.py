@@ -36,6 +36,7 @@ class Guard:
             server=scene.server_id,
             role=role,
             before=memory.held_for(scene, model, role, on_gpu=want.on_gpu),
+            itemised=memory.gpus_are_itemised(scene),
             old_stubs=scene.living_stubs(model),
             served=self._served(scene, model),
             ensembles={name: self._served(scene, name) for name in ensembles},

@@ -33,6 +33,7 @@ class Job:
     old_stubs: list[ProcessId]
     served: Served
     ensembles: dict[str, Served]
+    itemised: bool = False  # `before` has GPU figures by process, not whole devices
     grown: Sizes = field(default_factory=dict)  # what should come back, as far as that is known
     need: Sizes = field(default_factory=dict)
     digest: str | None = None

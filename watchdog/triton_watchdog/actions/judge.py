@@ -16,8 +16,8 @@ _SERVER_FIX = "Only a restart of Triton frees it. As its liveness probe, /triton
 
 def freed(job: Job, scene: Scene) -> Sizes:
     """A resource that cannot be read now is left out: it is unknown, not all freed."""
-    after = memory.held_by(scene, job.role)
-    readable = memory.free(scene, None).keys() if scene.observation.gpu else after.keys()
+    after = memory.held_by(scene, job.role, job.itemised)
+    readable = memory.free(scene, None) if job.itemised and scene.observation.gpu else after
     return {
         resource: max(size - after.get(resource, 0), 0)
         for resource, size in job.before.items()
@@ -42,6 +42,8 @@ def result(job: Job, scene: Scene, memory_limit: float | None) -> Result:
     if lingering:
         detail = f"an open gRPC stream or a long request keeps its old stub (PID {lingering[0][0]}) alive"
         return Result("ineffective", detail, _STREAM_FIX, sizes, lingering)
+    if not memory.of_series(sizes, job.want.series):
+        return Result("done", "what that freed cannot be measured")
     if has_worked(job, scene):
         return Result("done", freed=sizes, spare=room.spare(scene, job.need, memory_limit))
     if job.want.trigger == "unknown_retention":

@@ -37,6 +37,7 @@ class Lesson:
 
     server: ProcessId | None
     model: str
+    time: float
     ineffective: bool = False
     failures: int = 0
     lingering_stubs: list[ProcessId] = field(default_factory=list)
@@ -47,6 +48,8 @@ class Lesson:
         return self.ineffective or self.failures >= MAX_FAILURES
 
     def holds(self, scene: Scene) -> bool:
+        if self.failures and scene.time - self.time > DAY:
+            return False
         if scene.server_id is None:
             return True
         stubs = scene.living_stubs(self.model)
@@ -61,7 +64,7 @@ class Ledger:
     job: Job | None = None
     attempts: list[Attempt] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)  # by the want's key
-    notices: dict[str, Notice] = field(default_factory=dict)  # by the finding's id
+    notices: dict[str, Notice] = field(default_factory=dict)  # the latest word on each want
     records: list[ActionRecord] = field(default_factory=list)
     totals: list[ActionTotal] = field(default_factory=list)
     paused_until: float = 0.0
@@ -74,29 +77,26 @@ class Ledger:
             key: notice for key, notice in self.notices.items() if scene.time - notice.until < DAY
         }
 
-    def post(self, finding: Finding, until: float) -> None:
-        self.notices = {**self.notices, finding.id: Notice(finding, until)}
+    def post(self, topic: str, finding: Finding, until: float) -> None:
+        self.notices = {**self.notices, topic: Notice(finding, until)}
 
     def keep_posted(self, want: Want, until: float) -> None:
         """Keeps the reason for giving up on view while it still matters."""
-        for kind in ("action_ineffective", "action_failed"):
-            if notice := self.notices.get(notices.notice_id(kind, want)):
-                self.post(notice.finding, max(until, notice.until))
+        if notice := self.notices.get(want.key):
+            self.post(want.key, notice.finding, max(until, notice.until))
 
     def refuse(self, want: Want, refusal: Refusal, now: float, until: float) -> bool:
         """True the first time for this cause."""
         finding = notices.of_refusal(want, refusal, now)
-        known = self.notices.get(finding.id)
-        self.post(replace(finding, since=known.finding.since) if known else finding, until)
+        known = next((one.finding for one in self.notices.values() if one.finding.id == finding.id), None)
+        self.post(want.key, replace(finding, since=known.since) if known else finding, until)
         if not known:
             self._record(ActionRecord(now, want.action, want.model, want.reason, "refused", refusal.problem))
         return not known
 
     def finish(self, job: Job, result: Result, now: float) -> None:
         want = job.want
-        settled = notices.notice_id("action_refused", want) + ":"
-        self.notices = {key: notice for key, notice in self.notices.items() if not key.startswith(settled)}
-        self.post(notices.of_result(job, result, now), now + LINGER)
+        self.post(want.key, notices.of_result(job, result, now), now + LINGER)
         freed = host_and_gpu(result.freed)
         self._record(
             ActionRecord(
@@ -112,9 +112,9 @@ class Ledger:
     def _lesson(self, job: Job, result: Result) -> Lesson:
         if result.outcome == "failed":
             before = self.lessons.get(job.want.key)
-            return Lesson(job.server, job.model, failures=(before.failures if before else 0) + 1)
+            return Lesson(job.server, job.model, job.time, failures=(before.failures if before else 0) + 1)
         ineffective = result.outcome == "ineffective"
-        return Lesson(job.server, job.model, ineffective, 0, result.lingering_stubs, result.spare)
+        return Lesson(job.server, job.model, job.time, ineffective, 0, result.lingering_stubs, result.spare)
 
     def _record(self, record: ActionRecord) -> None:
         self.records = [*self.records, record][-MAX_RECORDS:]

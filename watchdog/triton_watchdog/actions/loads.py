@@ -39,19 +39,18 @@ class Loads:
     def __init__(self, allows: Callable[[str], bool], stored: dict[str, Load]) -> None:
         self._allows = allows
         self.current = stored
-        self._idle_since: dict[str, float] = {}
-        self._last_time: float | None = None
+        self._idle: dict[str, float] = {}  # seconds; time in which it could not be read does not count
+        self._scene: Scene | None = None
+        self._last_time: float | None = None  # at which no load was known to be under way
         self._served: set[str] | None = None
 
     def update(self, scene: Scene) -> None:
         served = scene.triton.stats
+        previous, self._scene = self._scene, scene
         if served is None:
-            self._idle_since.clear()
             return
-        self._idle_since = {
-            model: self._idle_since.get(model, scene.time) if self._is_quiet(scene, model) else scene.time
-            for model in served
-            if scene.queued(model) == 0
+        self._idle = {
+            model: self._idle_time(previous, scene, model) for model in served if self._allows(model)
         }
         if self._served not in (None, served.keys()):
             for load in self.current.values():
@@ -65,13 +64,18 @@ class Loads:
 
     def idle_for(self, scene: Scene, model: str) -> float:
         """Zero for a model that is not allowed, or cannot be read."""
-        return scene.time - self._idle_since.get(model, scene.time) if self._is_quiet(scene, model) else 0.0
+        is_quiet = self._is_unchanged(scene, model) and scene.queued(model) == 0
+        return self._idle.get(model, 0.0) if is_quiet else 0.0
 
-    def _is_quiet(self, scene: Scene, model: str) -> bool:
+    def _idle_time(self, previous: Scene | None, scene: Scene, model: str) -> float:
+        if previous is None or scene.queued(model) or not self._is_unchanged(scene, model):
+            return 0.0
+        was_watched = previous.serves(model) and previous.queued(model) == scene.queued(model) == 0
+        return self._idle.get(model, 0.0) + (scene.time - previous.time if was_watched else 0.0)
+
+    def _is_unchanged(self, scene: Scene, model: str) -> bool:
         load = self.current.get(model)
-        if load is None or load.is_replaced(scene, model):
-            return False
-        return scene.stats(model) == load.stats and scene.queued(model) == 0
+        return load is not None and not load.is_replaced(scene, model) and scene.stats(model) == load.stats
 
     def _follow(self, scene: Scene, model: str, stats: ModelStats) -> Load:
         load = self.current.get(model)

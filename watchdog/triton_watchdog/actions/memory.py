@@ -8,15 +8,13 @@ HOST = "host"
 Sizes = dict[str, float]
 
 
-def held_by(scene: Scene, role: str) -> Sizes:
+def held_by(scene: Scene, role: str, itemised: bool | None = None) -> Sizes:
     """Where the driver gives no figures by process, each whole GPU stands in."""
-    if scene.host.server is None:
-        return _used_of_gpus(scene)
     processes = scene.processes(role)
-    host = {HOST: float(sum(process.memory_bytes or 0 for process in processes))}
-    if not gpus_are_itemised(scene):
-        return host | _used_of_gpus(scene)
-    return host | _on_gpus(scene, {process.pid for process in processes})
+    host = {HOST: float(sum(process.memory_bytes or 0 for process in processes))} if scene.host.server else {}
+    if gpus_are_itemised(scene) if itemised is None else itemised:
+        return host | _on_gpus(scene, {process.pid for process in processes})
+    return host | _used_of_gpus(scene)
 
 
 def held_for(scene: Scene, model: str, role: str, *, on_gpu: bool = False) -> Sizes:

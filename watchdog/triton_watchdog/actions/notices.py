@@ -8,30 +8,48 @@ from triton_watchdog.findings import Finding, Kind, Severity
 from triton_watchdog.units import format_size
 
 _PAST = {"recycle": "Recycled", "unload": "Unloaded"}
+_DRY_RUN_FIX = "To let it act, remove --dry-run."
 
 
 def of_result(job: Job, result: Result, now: float) -> Finding:
+    """Each action is a cause of its own, so that the second is announced like the first."""
+    kind, severity, summary, remedy = _describe(job, result)
+    return Finding(
+        f"{kind}:{job.want.key}:{job.time:.0f}", kind, severity, summary, remedy, now, models=(job.model,)
+    )
+
+
+def _describe(job: Job, result: Result) -> tuple[Kind, Severity, str, str]:
     want = job.want
+    what = f"{want.action} `{want.model}`"
     did = f"{_PAST[want.action]} `{want.model}` because {want.reason}"
-    if result.outcome == "dry_run":
-        summary = f"Dry run: would {want.action} `{want.model}` because {want.reason}."
-        return _finding("action_done", "info", want, summary, "To let it act, remove --dry-run.", now)
-    if result.outcome == "done":
-        summary = f"{did}; {result.detail or _freed(result)}."
-        return _finding("action_done", "info", want, summary, _after_success(job), now)
-    if result.outcome == "ineffective":
-        summary = f"{did}, but it did not help: {result.detail}. This will not be repeated."
-        return _finding("action_ineffective", _severity(want), want, summary, result.fix, now)
-    if result.outcome == "refused":
-        summary = f"Did not {want.action} `{want.model}`: {result.detail}."
-        return _finding("action_refused", "info", want, summary, "Nothing: it is decided afresh.", now)
-    summary = f"Could not {want.action} `{want.model}`: {result.detail}."
-    return _finding("action_failed", "warning", want, summary, result.fix, now)
+    match result.outcome:
+        case "dry_run":
+            return "action_done", "info", f"Dry run: would {what} because {want.reason}.", _DRY_RUN_FIX
+        case "done":
+            return "action_done", "info", f"{did}; {result.detail or _freed(result)}.", _after_success(job)
+        case "ineffective":
+            summary = (
+                f"{did}, but it did not help: {result.detail}. It will not be repeated while that lasts."
+            )
+            return "action_ineffective", _severity(want), summary, result.fix
+        case "refused":
+            return (
+                "action_refused",
+                "info",
+                f"Did not {what}: {result.detail}.",
+                "Nothing: it is decided afresh.",
+            )
+        case _:
+            return "action_failed", "warning", f"Could not {what}: {result.detail}.", result.fix
 
 
 def of_refusal(want: Want, refusal: Refusal, now: float) -> Finding:
     summary = f"Will not {want.action} `{want.model}`, although {want.reason}: {refusal.problem}."
-    return _finding("action_refused", _severity(want), want, summary, refusal.fix, now, f":{refusal.code}")
+    identity = f"action_refused:{want.key}:{refusal.code}"
+    return Finding(
+        identity, "action_refused", _severity(want), summary, refusal.fix, now, models=(want.model,)
+    )
 
 
 def of_outage(job: Job, problem: str) -> Finding:
@@ -46,16 +64,6 @@ def of_outage(job: Job, problem: str) -> Finding:
     )
 
 
-def notice_id(kind: Kind, want: Want) -> str:
-    return f"{kind}:{want.key}"
-
-
-def _finding(
-    kind: Kind, severity: Severity, want: Want, summary: str, remedy: str, now: float, cause: str = ""
-) -> Finding:
-    return Finding(notice_id(kind, want) + cause, kind, severity, summary, remedy, now, models=(want.model,))
-
-
 def _severity(want: Want) -> Severity:
     return "info" if want.trigger == "unknown_retention" else "warning"
 
@@ -63,7 +71,7 @@ def _severity(want: Want) -> Severity:
 def _freed(result: Result) -> str:
     amounts = zip(host_and_gpu(result.freed), ("host", "GPU"), strict=True)
     parts = [f"{format_size(size)} of {where} memory" for size, where in amounts if size]
-    return f"that freed {' and '.join(parts)}" if parts else "what that freed cannot be measured"
+    return f"that freed {' and '.join(parts)}"
 
 
 def _after_success(job: Job) -> str:
