@@ -1,0 +1,86 @@
+"""Gives a real server a made-up past, so that the daemon starts with a full history."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from triton_watchdog.config.server import ServerSettings
+from triton_watchdog.detect.state import BEATS_TO_CONFIRM
+from triton_watchdog.history.store import Store
+from triton_watchdog.history.table import KEEP, ROWS_PER_DOUBLING
+from triton_watchdog.samplers.observation import ModelStats, Observation
+from triton_watchdog.series import Series
+from triton_watchdog.units import DAY, HOUR, MIB, MINUTE
+from triton_watchdog.watcher import Watcher
+
+from .meter import INTERVAL
+
+CONFIRM_AFTER = 30 * MINUTE
+BEAT = CONFIRM_AFTER // BEATS_TO_CONFIRM  # the detector works once in this time
+# Odd beats look at fewer windows than the mean, and rare ones at many more. With a past of this length,
+# the next beat is one with the mean number.
+LENGTH = KEEP + BEAT + 1
+JUDGED = HOUR / 2  # only the end of the past is judged, which saves minutes and leaves the same history
+
+
+def fill_history(settings: ServerSettings, state_dir: Path, environment: Mapping[str, str]) -> None:
+    with (
+        mock.patch.dict(os.environ, environment),
+        closing(Store(state_dir)) as store,
+        closing(Watcher(settings, interval=INTERVAL, confirm_after=CONFIRM_AFTER, store=store)) as watcher,
+    ):
+        present = watcher.look()
+        past = list(_past(present))
+        with mock.patch.object(Series, "judge"):
+            for observation in past:
+                if observation.time < present.time - JUDGED:
+                    watcher.judge(observation)
+        for observation in past:
+            if observation.time >= present.time - JUDGED:
+                watcher.judge(observation)
+        watcher.save()
+
+
+def _past(present: Observation) -> Iterator[Observation]:
+    """At least one sample for each row of the history.
+
+    Traffic follows the day, memory is noisy and follows the traffic, and every tenth process grows.
+    """
+    host, triton, gpu = present.host, present.triton, present.gpu
+    assert host and triton and triton.stats
+    random, requests, age = np.random.default_rng(1), np.zeros(len(triton.stats)), float(LENGTH)
+    while age > 0:
+        step = max(age / (2 * ROWS_PER_DOUBLING), 30)
+        busy = 0.5 + 0.5 * np.sin(2 * np.pi * age / DAY)
+        requests += step * busy * random.uniform(0, 2, len(requests))
+        shares = {
+            process.pid: 1 - 0.1 * (1 - busy) - 0.02 * random.random() - (place % 10 == 9) * 0.7 * age / KEEP
+            for place, process in enumerate(host.processes)
+        }
+        processes = tuple(
+            replace(process, memory_bytes=int((process.memory_bytes or MIB) * shares[process.pid]))
+            for process in host.processes
+        )
+        gpus = tuple(
+            replace(
+                one, processes={pid: int((size or 0) * shares[pid]) for pid, size in one.processes.items()}
+            )
+            for one in (gpu.gpus if gpu else ())
+        )
+        stats = {
+            model: ModelStats(int(count), 0, count / 100)
+            for model, count in zip(triton.stats, requests, strict=True)
+        }
+        yield replace(
+            present,
+            time=present.time - age,
+            host=replace(host, processes=processes),
+            triton=replace(triton, stats=stats),
+            gpu=gpu and replace(gpu, gpus=gpus),
+        )
+        age -= step
