@@ -29,7 +29,7 @@ class Server:
 def test_a_rolling_reload_is_one_load_and_loses_no_request():
     server = Server()
     polls = [server.poll(100), server.poll(200, (1, 2)), server.poll(30, (1, 2)), server.poll(90, (2,))]
-    assert polls == [(100, 0), (200, 0), (230, 1), (290, 1)]
+    assert polls == [(100, 0), (200, 1), (230, 1), (290, 1)]
 
 
 def test_a_counter_that_passes_its_old_value_between_polls_is_still_a_restart():
@@ -58,7 +58,19 @@ def test_each_failed_load_that_can_be_told_apart_counts():
     server = Server()
     failed, loading = (IndexEntry("m", "1", "UNAVAILABLE", "no memory"),), (IndexEntry("m", "1", "LOADING"),)
     loads = [server.poll(None, (), index=index)[1] for index in (failed, failed, loading, failed)]
-    assert loads == [1, 1, 1, 2]
+    assert loads == [0, 0, 1, 1]  # the first had failed before anyone watched
+    assert (
+        server.poll(None, (5,), index=failed)[1] == 2
+    )  # a stub came and went between two looks at the index
+
+
+def test_a_slow_load_with_several_stubs_counts_once():
+    server = Server()
+    server.poll(9)
+    server.poll(None, ())
+    for stubs in ((2,), (3,), (3,), (3, 4), (3, 4)):
+        server.poll(None, stubs)
+    assert [server.poll(0, (3, 4))[1] for _ in range(3)] == [1, 1, 1]
 
 
 def test_totals_go_on_after_the_watchdog_restarts():

@@ -57,7 +57,8 @@ class Daemon:
         for port in self._ports:
             port.close()
         if error_type is None:
-            assert "Traceback" not in self.log(), self.log()
+            crashes = [line for line in self.log().splitlines() if "Traceback" in line]
+            assert not crashes, crashes[0][-600:]
 
     @property
     def pid(self):
@@ -115,13 +116,21 @@ class Daemon:
         return self.until(lambda: self.findings(kind, **fields), timeout, f"{kind} {fields}")[0]
 
     def until(self, condition, timeout=60, what="a condition"):
-        return wait_for(condition, timeout, lambda: f"{what}; status: {self.status()}", every=0.5)
+        return wait_for(condition, timeout, lambda: f"{what}; {self._briefly()}", every=0.5)
 
     def cycles(self, count):
         """Waits for this many more samples."""
         for _ in range(count):
             before = self.status()["time"]
             self.until(lambda before=before: self.status()["time"] != before, what="another sample")
+
+    def _briefly(self):
+        status = self.status()
+        series = [(one["name"], one["verdict"], one["driver"], one["suspect"]) for one in status["series"]]
+        findings = [(one["severity"], one["summary"]) for one in status["findings"]]
+        return (
+            f"series: {series}; findings: {findings}; actions: {status['actions']}; state in {self.state_dir}"
+        )
 
     def _has_sampled(self):
         assert self.running, f"the daemon exited:\n{self.log()}"

@@ -43,6 +43,7 @@ class Daemon:
         self._notifier = Notifier(settings, self._store)
         self._actor = Actor(settings, self._store, self._watcher.look)
         self._schedule = Schedule(self._cycle, settings.interval)
+        self._save_problem: str | None = None
         self._cycling = threading.Lock()
         self._finished_at = self._saved_at = time.monotonic()
 
@@ -95,11 +96,13 @@ class Daemon:
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
+        self._save_problem = "it could not be saved, and the log says why"
         with _survive("saving"):
             self._watcher.save()
+            self._save_problem = None
 
     def _state_findings(self) -> list[Finding]:
-        if not (problem := self._store.problem):
+        if not (problem := self._store.problem or self._save_problem):
             return []
         summary = f"The watchdog's own state is at risk: {problem.rstrip('.')}. Watching goes on."
         remedy = "Check --state-dir: it must be writable, have free space, and come from this version or an older one."

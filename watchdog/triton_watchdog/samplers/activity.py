@@ -1,14 +1,11 @@
 """Turns Triton's restarting counters into running totals, and infers loads, which Triton does not count."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from triton_watchdog.report import ModelStatus
-from triton_watchdog.samplers.observation import IndexEntry, ModelStats, Observation, TritonSample
-
-SAME_LOAD_CYCLES = 2  # different signs this close together are one load
+from triton_watchdog.samplers.observation import HostSample, IndexEntry, ModelStats, Observation, TritonSample
 
 
 @dataclass(slots=True)
@@ -19,16 +16,34 @@ class _Model:
     stats: ModelStats | None = None  # None while it is not served
     latest_increase: int = 0
     in_flight: float = 0.0
-    stubs: frozenset[int] = frozenset()  # of the last load that was counted
+    stubs: frozenset[int] = frozenset()  # as of the end of its last load
     failure: str | None = None
-    signs: dict[str, int] = field(default_factory=dict)  # the cycle in which each sign last showed
+    is_loading: bool = False
+    has_just_loaded: bool = False
 
-    def note_load(self, sign: str, cycle: int) -> None:
-        echoes = [cycle - when <= SAME_LOAD_CYCLES for other, when in self.signs.items() if other != sign]
-        if sign in self.signs or not any(echoes):
-            self.loads += 1
-            self.signs = {}
-        self.signs[sign] = cycle
+    def count_requests(self, stats: ModelStats | None, elapsed: float | None, *, is_replaced: bool) -> bool:
+        """Returns whether its counters have started again."""
+        before, self.stats, self.in_flight = self.stats, stats, 0.0
+        if stats is None:
+            return False
+        # A new counter can pass the old value between two polls only if that was about one poll's worth.
+        if before and (
+            stats.fell_from(before) or (is_replaced and before.requests <= 2 * self.latest_increase)
+        ):
+            before = None
+        self.latest_increase = stats.requests - (before.requests if before else 0)
+        self.requests += self.latest_increase
+        if elapsed:
+            # Little's law: seconds spent in the server, per second, is the mean number of requests in it.
+            self.in_flight = (stats.request_seconds - (before.request_seconds if before else 0)) / elapsed
+        return before is None
+
+    def count_load(self, *, is_loading: bool, has_ended: bool) -> None:
+        """A load may be seen under way, at its end or both, and signs of its end may come a poll apart."""
+        is_new = is_loading or (has_ended and not self.has_just_loaded)
+        self.loads += is_new and not self.is_loading
+        self.has_just_loaded = self.is_loading or (has_ended and is_new)
+        self.is_loading = is_loading and not has_ended
 
 
 class ActivityTracker:
@@ -38,7 +53,7 @@ class ActivityTracker:
             name: _Model(seen, requests, loads, ModelStats(*stats) if stats else None)
             for name, (seen, requests, loads, stats) in (saved or {}).items()
         }
-        self._cycle = 0
+        self._stubs: dict[str, frozenset[int]] = {}
         self._server: int | None = None
         self._counted_at: float | None = None
         self._has_queue_metric = False
@@ -55,76 +70,48 @@ class ActivityTracker:
         }
 
     def update(self, observation: Observation) -> None:
-        self._cycle += 1
         now, triton = observation.time, observation.triton
-        self._follow_server(observation)
-        replaced = self._note_stubs(observation)
+        if observation.host:
+            self._follow(observation.host)
         if triton and triton.stats is not None:
-            self._note_stats(triton.stats, replaced, now)
-        if triton and triton.index is not None:
-            self._note_failures(triton.index, now)
+            self._count(triton.stats, triton.index or (), now)
         self._models = {
             name: one for name, one in self._models.items() if now - one.seen < self._forget_after
         }
         self._publish(observation)
 
-    def _follow_server(self, observation: Observation) -> None:
-        """A new server starts its counters again, and what it loads at start-up is no reload."""
-        server = observation.host.server if observation.host else None
-        if server is None:
+    def _follow(self, host: HostSample) -> None:
+        self._stubs = {}
+        for stub in host.processes:
+            if stub.model and not stub.zombie:
+                self._stubs[stub.model] = self._stubs.get(stub.model, frozenset()) | {stub.pid}
+        if host.server is None:
             return
-        if self._server not in (None, server.start_ticks):
+        # A new server starts its counters again, and what it loads at start-up is no reload.
+        if self._server not in (None, host.server.start_ticks):
             self._counted_at, self._has_queue_metric = None, False
-            for model in self._models.values():
-                model.stats, model.stubs, model.failure = None, frozenset(), None
-        self._server = server.start_ticks
+            self._models = {
+                name: _Model(one.seen, one.requests, one.loads) for name, one in self._models.items()
+            }
+        self._server = host.server.start_ticks
 
-    def _note_stubs(self, observation: Observation) -> set[str]:
-        stubs: dict[str, set[int]] = defaultdict(set)
-        for process in observation.host.processes if observation.host else ():
-            if process.model and not process.zombie:
-                stubs[process.model].add(process.pid)
-        replaced = set()
-        for name, pids in stubs.items():
-            model = self._models.get(name)
-            if model and model.stubs.isdisjoint(pids):
-                if model.stubs and self._counted_at is not None:
-                    model.note_load("stubs", self._cycle)
-                    replaced.add(name)
-                model.stubs = frozenset(pids)
-        return replaced
-
-    def _note_stats(self, served: Mapping[str, ModelStats], replaced: set[str], now: float) -> None:
+    def _count(self, served: Mapping[str, ModelStats], index: Sequence[IndexEntry], now: float) -> None:
         elapsed = None if self._counted_at is None else now - self._counted_at
-        for name, model in self._models.items():
-            if name not in served:
-                model.stats, model.in_flight = None, 0.0
-        for name, stats in served.items():
-            model = self._models.setdefault(name, _Model(now))
-            before = model.stats
-            restarted = before is None or stats.fell_from(before)
-            if restarted and elapsed is not None:
-                model.note_load("counters", self._cycle)
-            # A new counter can pass the old value between two polls only if that was about one poll's worth.
-            overtaken = before and name in replaced and before.requests <= 2 * model.latest_increase
-            if before is None or restarted or overtaken:
-                before = ModelStats(0, 0, 0)
-            model.latest_increase = stats.requests - before.requests
-            model.requests += model.latest_increase
-            # Little's law: seconds spent in the server, per second, is the mean number of requests in it.
-            model.in_flight = (stats.request_seconds - before.request_seconds) / elapsed if elapsed else 0.0
-            model.stats, model.seen = stats, now
         self._counted_at = now
-
-    def _note_failures(self, index: Iterable[IndexEntry], now: float) -> None:
-        """A failed load shows as a new reason, or as the same one after a spell of LOADING."""
         failures = {entry.name: entry.reason for entry in index if entry.failed}
-        for name, reason in failures.items():
-            model = self._models.setdefault(name, _Model(now))
-            model.seen = now
-            if model.failure != reason:
-                model.note_load("failure", self._cycle)
+        loading = {entry.name for entry in index if entry.state == "LOADING"}
+        for name in (*served, *failures, *loading):
+            self._models.setdefault(name, _Model(now)).seen = now
         for name, model in self._models.items():
+            live = self._stubs.get(name, frozenset())
+            is_replaced = bool(name in served and live and model.stubs and model.stubs.isdisjoint(live))
+            has_restarted = model.count_requests(served.get(name), elapsed, is_replaced=is_replaced)
+            has_failed = name in failures and failures[name] != model.failure
+            if elapsed is not None:
+                has_ended = has_restarted or has_failed or (is_replaced and name not in loading)
+                model.count_load(is_loading=name in loading or not live <= model.stubs, has_ended=has_ended)
+            if has_restarted or is_replaced or elapsed is None:
+                model.stubs = live
             model.failure = failures.get(name)
 
     def _publish(self, observation: Observation) -> None:
