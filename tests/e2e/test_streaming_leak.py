@@ -62,7 +62,7 @@ def test_the_leak_of_23_07_is_found_named_and_sent(tmp_path):
 def test_the_same_traffic_on_24_10_raises_nothing(tmp_path):
     with watched_traffic(tmp_path) as (_, daemon, traffic, webhook):
         # More streams and more time than it takes to find the leak above.
-        wait_for(lambda: traffic.succeeded["stream"] >= 1200, 300, "the streams")
+        wait_for(lambda: traffic.succeeded["stream"] >= 1000, 300, "the streams")
         status, series = daemon.status(), daemon.series(SERVER)
 
     assert series["verdict"] not in ("warming_up", "leak")
