@@ -15,6 +15,7 @@ import numpy as np
 
 from triton_watchdog.analysis.judging import USUAL_CONFIRM_AFTER, Analysis, format_moment, shortened, span_of
 from triton_watchdog.analysis.replicas import Line, PodSeries, lines_of
+from triton_watchdog.analysis.screening import screened_replay
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.errors import UserError
 from triton_watchdog.monitor import replay
@@ -118,11 +119,14 @@ def _judge(settings: AnalyzeSettings, window: Window, pod: Pod) -> _Outcome:
         return _Outcome(pod, error=str(error))
     series = []
     for trace in history.traces:
-        usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
-        confirm_after = settings.confirm_after or shortened(usual, span_of(history.traces))
-        series.append(
-            PodSeries(pod.name, trace.name, replay(_named(trace, pod), confirm_after), confirm_after)
-        )
+        named = _named(trace, pod)
+        if confirm_after := settings.confirm_after:
+            report = replay(named, confirm_after)
+        else:
+            usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
+            confirm_after = shortened(usual, span_of(history.traces))
+            report = screened_replay(named, confirm_after)
+        series.append(PodSeries(pod.name, trace.name, report, confirm_after))
     return _Outcome(pod, tuple(series), tuple(prometheus.warnings)[:MAX_WARNINGS])
 
 

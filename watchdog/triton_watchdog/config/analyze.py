@@ -12,8 +12,8 @@ from triton_watchdog.units import parse_size
 QUERY_NAMES = ("memory", "limit", "gpu_memory", "gpu_limit", "requests", "pending")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)*\'|`[^`]*`'
-_MATCHER = rf"\s*(?:[A-Za-z_]\w*|{_STRING})\s*(?:=~|!~|!=|=)\s*(?:{_STRING})\s*"
-MATCHERS = re.compile(rf"{_MATCHER}(?:,{_MATCHER})*")
+MATCHER = re.compile(rf"\s*([A-Za-z_]\w*|{_STRING})\s*(=~|!~|!=|=)\s*({_STRING})\s*")
+MATCHERS = re.compile(rf"{MATCHER.pattern}(?:,{MATCHER.pattern})*")
 
 
 def _unit(value: Any) -> Any:

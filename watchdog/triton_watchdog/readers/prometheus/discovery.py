@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from triton_watchdog.errors import UserError
 from triton_watchdog.readers.prometheus.client import Labels, Prometheus, Window
-from triton_watchdog.readers.prometheus.queries import MEMORY_ROLES, PLACEHOLDER, Query
+from triton_watchdog.readers.prometheus.queries import MEMORY_ROLES, PLACEHOLDER, Query, selects
 
 MAX_PODS = 10_000
 # An exporter that describes other pods has their names in `exported_*`, and its own in the plain labels.
@@ -69,10 +69,10 @@ def find_pods(prometheus: Prometheus, queries: Sequence[Query], selector: str, w
 def _asks(prometheus: Prometheus, query: Query, selector: str, window: Window) -> dict[PodName, Ask]:
     if query.is_selector:
         all_labels = prometheus.series(query.narrowed(selector), window)
-    elif PLACEHOLDER in query.text or not selector:
-        all_labels = prometheus.labels_of(query.narrowed(selector), window)
     else:
-        return {}  # the selector has no place in it, so other metrics must name the pods
+        all_labels = prometheus.labels_of(query.narrowed(selector), window)
+        if PLACEHOLDER not in query.text:
+            all_labels = [labels for labels in all_labels if selects(selector, labels)]
     asks = {}
     for labels in all_labels:
         if identity := _identify(labels, query):

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from triton_watchdog.config.analyze import MATCHERS
+from triton_watchdog.config.analyze import MATCHER, MATCHERS
+from triton_watchdog.errors import UserError
 
 PLACEHOLDER = "$selector"
 _PLAIN_SELECTOR = re.compile(r"([A-Za-z_:][\w:]*)?\s*(?:\{(.*?),?\s*\})?", re.DOTALL)
@@ -71,6 +72,20 @@ def queries_with(custom: Mapping[str, str]) -> list[Query]:
 def string(value: str) -> str:
     """A PromQL string: Go's escapes include JSON's."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def selects(selector: str, labels: Mapping[str, str]) -> bool:
+    """The selector applied here, to the result of an expression that has no place for it."""
+    for key, operator, literal in MATCHER.findall(selector):
+        value = labels.get(key.strip("\"'`"), "")
+        wanted = literal[1:-1] if literal[0] == "`" else re.sub(r"\\([\\\"'])", r"\1", literal[1:-1])
+        try:
+            is_match = re.fullmatch(wanted, value) is not None if "~" in operator else wanted == value
+        except re.error as error:
+            raise UserError(f"--selector: {error}; or write {PLACEHOLDER} in the query") from None
+        if is_match == operator.startswith("!"):
+            return False
+    return True
 
 
 def joined(matchers: Iterable[str | None]) -> str:
