@@ -196,6 +196,8 @@ def test_doctor_hears_what_would_keep_actions_from_working(tmp_path):
     assert "shareProcessNamespace" in fixes(replace(good, host=None))
     assert "23.09" in fixes(replace(good, metrics=None))
     assert "--model-repository" in fixes(scene(repository="s3://models").observation)
+    odd = replace(good.triton, stats={**good.triton.stats, "my model": good.triton.stats["m"]})
+    assert "Rename it" in fixes(replace(good, triton=odd))
     assert "spelling" in fixes(good, recycle_on_leak=True, allow_model=["n"])
 
 

@@ -63,7 +63,11 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("seen", [True, False], ids=["changed while watched", "changed before"])
+@pytest.mark.parametrize(
+    "seen",
+    [pytest.param(True, marks=pytest.mark.slow), False],
+    ids=["changed while watched", "changed before"],
+)
 def test_a_recycle_never_deploys(tmp_path, seen):
     def change():
         for name, make in CHANGES.items():
@@ -225,3 +229,25 @@ def test_without_explicit_control_it_says_so_and_calls_nothing(tmp_path):
             assert "--model-control-mode=explicit" in bench.finding("actions_unavailable").remedy
             assert len(bench.actor.findings()) == 1
         assert gate.calls == []
+
+
+def test_nothing_is_done_that_could_not_be_finished_after_a_crash(tmp_path):
+    (tmp_path / "state").write_text("a file where the folder should be")
+    with Triton(tmp_path, [RANK], args=EXPLICIT) as triton, Gate(triton) as gate:
+        with Bench(tmp_path, triton, recycle_on_leak=True, **gate.settings) as bench:
+            bench.spring_leak("rank")
+            assert "--state-dir" in bench.finding("action_refused").remedy
+        assert gate.calls == []
+
+
+def test_a_load_that_misses_its_deadline_is_reported_and_holds_back_other_actions(tmp_path):
+    hold = tmp_path / "hold"
+    stuck = Model("stuck", RANK.on_request, setup=f"while os.path.exists({str(hold)!r}): time.sleep(0.05)")
+    with Triton(tmp_path, [stuck], args=EXPLICIT) as triton:
+        hold.touch()
+        with Bench(tmp_path, triton, recycle_on_leak=True, action_timeout=2, action_cooldown=0.1) as bench:
+            bench.spring_leak("stuck")
+            first, second = bench.ended("stuck"), bench.ended("stuck", 2)
+        assert first.detail == "Triton did not answer within 2 s. The model is still served"
+        assert second.time - first.time >= 4
+        triton.infer("stuck")

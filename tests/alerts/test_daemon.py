@@ -5,7 +5,7 @@ import pytest
 from tests.support.daemon import Daemon
 from tests.support.models import plain
 from tests.support.receiver import SILENCE, Receiver
-from tests.support.triton import EXPLICIT, Triton
+from tests.support.triton import Triton
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.e2e
@@ -13,16 +13,16 @@ pytestmark = pytest.mark.e2e
 
 def test_an_alert_gets_through_once_pings_no_one_and_leaks_no_url(tmp_path):
     name = "<!channel>"
+    folder = tmp_path / "models" / name
+    (folder / "1").mkdir(parents=True)
+    (folder / "config.pbtxt").write_text(
+        plain(name).config_text().replace("python", "onnxruntime")
+    )  # absent here
     with (
-        Triton(tmp_path, [], args=EXPLICIT) as triton,
+        Triton(tmp_path, [], args=["--exit-on-error=false"]) as triton,
         Receiver(429, 500, SILENCE) as slack,
         Receiver() as hook,
     ):
-        (triton.repository / name / "1").mkdir(parents=True)
-        config = plain(name).config_text().replace('"python"', '"onnxruntime"')  # which this server lacks
-        (triton.repository / name / "config.pbtxt").write_text(config)
-        triton.load(name, check=False)
-        assert triton.index() == {name: "UNAVAILABLE"}
         (tmp_path / "slack-url").write_text(slack.url + "\n")
         sinks = ["--slack-webhook-url", f"@{tmp_path}/slack-url", "--webhook-url", hook.url]
         with Daemon(tmp_path, *sinks, "--log-level", "debug", triton=triton) as daemon:

@@ -62,7 +62,9 @@ class Agent:
         """False once it is clear that no recycle is coming, or that it would not help."""
         key = Want(model, "leak", "").key
         lesson = self.ledger.lessons.get(key)
-        blocked = any(finding.id.endswith((":control_mode", ":restricted")) for finding in self.obstacles)
+        blocked = any(
+            finding.id.endswith((":control_mode", ":restricted", ":odd_name")) for finding in self.obstacles
+        )
         hopeless = blocked or key in self._refused or bool(lesson and lesson.gives_up)
         return self._settings.recycle_on_leak and self._settings.allows(model) and not hopeless
 

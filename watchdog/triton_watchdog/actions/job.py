@@ -1,10 +1,11 @@
 """An action that has been decided on. It is stored before any call, with all that is needed to finish it."""
 
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from typing import Any
 
 from triton_watchdog.actions.memory import Sizes
-from triton_watchdog.actions.scene import ProcessId, Scene
+from triton_watchdog.actions.scene import ProcessId, Scene, steps
 from triton_watchdog.actions.wants import Want
 from triton_watchdog.report import ActionOutcome
 
@@ -61,7 +62,10 @@ class Job:
         return bool(scene.config(self.model).get("parameters", {}).get(MARKER) == self.marker)
 
     def missing(self, scene: Scene) -> list[str]:
-        return [model for model in self.models if not scene.serves(model)]
+        """Those that are not served, each after its steps."""
+        graph = {name: steps(ensemble.config) for name, ensemble in self.ensembles.items()}
+        order = TopologicalSorter({self.model: [], **graph}).static_order()
+        return [model for model in order if model in self.models and not scene.serves(model)]
 
     def lingering_stubs(self, scene: Scene) -> list[ProcessId]:
         return [stub for stub in scene.living_stubs(self.model) if stub in self.old_stubs]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from triton_watchdog.actions.provenance import UNREADABLE_FIX
 from triton_watchdog.actions.scene import Scene
@@ -58,6 +59,12 @@ def find(settings: ActionSettings, scene: Scene, *, control_refused: bool = Fals
             "restricted",
             "No action can work: Triton refuses the model-repository or the model-config API.",
             "Pass their keys with --triton-header.",
+        )
+    if odd := [model for model in served if quote(model) != model and not scene.config(model)]:
+        yield Obstacle(
+            "odd_name",
+            f"No action can work: the config of `{odd[0]}` cannot be fetched, and it may be an ensemble.",
+            "Rename it with letters, digits and _.- only: Triton does not decode names in its URLs.",
         )
     if waits_for_idle and served and all(scene.queued(model) is None for model in served):
         yield Obstacle(

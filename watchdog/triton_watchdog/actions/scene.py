@@ -75,7 +75,7 @@ class Scene:
         return "ensemble_scheduling" in self.config(model)
 
     def ensembles_over(self, model: str) -> list[str]:
-        """The served ensembles that need it, also by way of other ensembles. Inner ones come first."""
+        """The served ensembles that need it, also by way of other ensembles."""
         found = [model]
         for member in found:
             configs = self.triton.configs.items()
