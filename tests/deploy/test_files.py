@@ -17,7 +17,7 @@ from tests.support.monitoring import DEPLOY, documented_yaml, output_of
 from tests.support.monitoring_reports import FixedView, full_report, serving
 from tests.support.needs import ROOT, program
 from triton_watchdog.config.daemon import Settings
-from triton_watchdog.config.load import variable_name
+from triton_watchdog.config.load import KNOWN_KEYS, flag_name, variable_name
 from triton_watchdog.demo.ports import Port
 from triton_watchdog.findings import Kind
 from triton_watchdog.units import parse_size
@@ -68,6 +68,18 @@ def test_only_settings_that_exist_are_used():
     """The daemon ignores an unknown variable, so nothing else would catch a typo."""
     variables = found_in([*DEPLOY.rglob("*"), *MANUAL], r"TRITON_WATCHDOG_\w+")
     assert variables <= set(map(variable_name, Settings.model_fields))
+
+
+def test_the_manual_names_only_flags_that_exist():
+    others = {
+        "--exit-on-error",
+        "--load-model",
+        "--model-control-mode",
+        "--shm-size",
+        "--build-arg",
+        "--json",
+    }
+    assert found_in(MANUAL, r"`(--[a-z-]+)") - others <= set(map(flag_name, KNOWN_KEYS))
 
 
 def test_the_dashboards_are_current(tmp_path):

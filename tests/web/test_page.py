@@ -163,6 +163,22 @@ def test_all_clear_is_said_only_when_it_is_known(verdict, changes, stalled, head
     assert f">{headline}</h1>" in render_live(FixedView(report, problem=stalled), report, None, None)
 
 
+@pytest.mark.parametrize(
+    ("summary", "shown"),
+    [("to `<b>`.", "to <code>&lt;b&gt;</code>."), ("to `a`<b>`.", "to `a`&lt;b&gt;`.")],
+)
+def test_quoted_names_are_set_as_code_unless_that_would_change_them(summary, shown):
+    report = Report(None, (), (replace(full_report().findings[0], summary=summary),))
+    assert shown in render_file(report, [])
+
+
+def test_no_finding_is_lost_among_many():
+    findings = tuple(replace(full_report().findings[0], id=f"{n}", summary=f"Pod {n}.") for n in range(200))
+    assert re.findall(r"Pod \d+\.", render_file(Report(None, (), findings), [])) == [
+        one.summary for one in findings
+    ]
+
+
 def test_a_name_that_is_not_utf8_can_be_saved():
     report = full_report("caf\udce9")
     assert b"caf\\udce9" in render_file(report, list(traces_of(report).values())).encode()

@@ -2,7 +2,7 @@ import json
 import socket
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
@@ -10,6 +10,7 @@ import pytest
 import urllib3
 
 from tests.support.monitoring_reports import FixedView, full_report, serving, traces_of
+from triton_watchdog.demo.ports import Port
 from triton_watchdog.errors import UserError
 from triton_watchdog.web.server import WebServer
 
@@ -123,18 +124,25 @@ def test_it_answers_beside_slow_senders_and_slow_readers(view):
 
 def test_stop_waits_for_no_request_and_frees_the_port(view):
     entered, release = threading.Event(), threading.Event()
-    view.report = lambda: entered.set() or release.wait(120)
-    server = WebServer(("127.0.0.1", 0), view)
-    server.start()
-    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as client:
-        client.sendall(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")
-        assert entered.wait(60)
-        began = time.monotonic()
-        server.stop()
-        assert time.monotonic() - began < 60
-        assert client.recv(1) == b""
-    release.set()
-    WebServer(("127.0.0.1", server.port), view).stop()
+
+    def hang():
+        entered.set()
+        release.wait(120)
+
+    view.stalled = hang
+    with closing(Port()) as port:
+        address = ("127.0.0.1", port.number)
+        server = WebServer(address, view)
+        server.start()
+        with socket.create_connection(address, timeout=60) as client:
+            client.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+            assert entered.wait(60)
+            began = time.monotonic()
+            server.stop()
+            assert time.monotonic() - began < 60
+            assert client.recv(1) == b""
+        release.set()
+        WebServer(address, view).stop()
 
 
 def test_a_port_in_use_is_named(url, view):

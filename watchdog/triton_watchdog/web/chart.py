@@ -67,9 +67,9 @@ def draw(series: SeriesReport, trace: Trace, columns: int, end_label: str) -> Ch
         return None
     end, level = float(time[-1]), float(memory[-1])
     slope = (series.bytes_per_hour or 0) / HOUR if is_rising(series) else 0.0
-    ahead = _horizon(series, end - time[0]) if slope else 0.0
+    ahead = _horizon(series, end - float(time[0])) if slope else 0.0
     low, high = _size_range(series, float(memory.min()), max(float(memory.max()), level + slope * ahead))
-    frame = _Frame(time[0], end + ahead, low, high)
+    frame = _Frame(float(time[0]), end + ahead, low, high)
     restarts = _restarts(trace)
 
     trend = forecast = forecast_range = ""

@@ -94,7 +94,8 @@ GROUPS = (
     Group("Series", _current_series, {"series": lambda s: s.name}, (
         Definition("memory_bytes", "Memory held now. Series overlap, so do not add them up.",
                    lambda s: s.memory_bytes),
-        Definition("limit_bytes", "The most that the series can hold.", lambda s: s.limit_bytes),
+        Definition("limit_bytes", "The limit that it runs into, which other series may share.",
+                   lambda s: s.limit_bytes),
         Definition("verdict", "1 for the current verdict of the series.", lambda s: 1,
                    {"verdict": lambda s: s.verdict}),
         Definition("growth_bytes_per_second", "Growth at the traffic of a usual day.",
@@ -109,7 +110,7 @@ GROUPS = (
                    lambda s: s.bytes_per_load, {"model": lambda s: s.suspect}),
         Definition("retained_bytes", "Memory held above the level after loading.",
                    lambda s: s.retained_bytes),
-        Definition("time_to_limit_seconds", "Time until the series reaches its limit.",
+        Definition("time_to_limit_seconds", "Time until that limit is reached, by all that grow under it.",
                    lambda s: s.seconds_to_limit),
     )),
     Group("Models", lambda scrape: scrape.report.models, {"model": lambda m: m.name}, (

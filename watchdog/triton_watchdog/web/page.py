@@ -15,6 +15,7 @@ from markupsafe import Markup, escape
 
 from triton_watchdog.readers.trace_csv import write_trace
 from triton_watchdog.report import DaemonReport, Report
+from triton_watchdog.samplers.layout import CONTAINER, SHM, holder
 from triton_watchdog.samples import Trace
 from triton_watchdog.units import DAY, HOUR, MIB, format_duration, format_size
 from triton_watchdog.verdicts import SeriesReport
@@ -83,7 +84,7 @@ def _ranked(report: Report) -> list[tuple[SeriesReport, bool]]:
             leads.get(series.name, math.inf),
             is_gone(series, report),
             _VERDICT_ORDER.index(series.verdict),
-            -(series.memory_bytes or 0),
+            math.inf if series.seconds_to_limit is None else series.seconds_to_limit,
         ),
     )
     return [
@@ -151,6 +152,16 @@ def _render(report: Report, cards: list[Card], **context: object) -> str:
     return page.encode(errors="backslashreplace").decode()
 
 
+def _explained(name: str) -> str:
+    """One of the daemon's series, in words."""
+    place = holder(name)
+    if place.role is None:
+        totals = {CONTAINER: "Working set of Triton's whole cgroup", SHM: "Shared memory in /dev/shm"}
+        return totals.get(name, "The whole GPU, with all programs on it")
+    who = "a Python model" if place.model else "a watched client" if place.client else "the server process"
+    return f"{'GPU' if place.gpu else 'Host'} memory of {who}"
+
+
 def _sentence(text: str) -> Markup:
     """Findings quote names and commands in backticks. An odd one is part of a name, so all are kept."""
     parts = text.split("`")
@@ -196,6 +207,7 @@ _TEMPLATES.filters.update(
     duration=format_duration,
     date=_date,
     sentence=_sentence,
+    explained=_explained,
     in_url=_in_url,
     csv_file_name=csv_file_name,
 )
