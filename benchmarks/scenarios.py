@@ -180,7 +180,9 @@ def cache_without_counts(rng: Rng) -> Simulation:
 def fixed_by_restart(rng: Rng) -> Simulation:
     fixed = rng.uniform(8, 14) * HOUR
     s = Simulation(rng, restarts=(fixed,))
-    return s.add(s.served() / s.served().max() * (s.time < fixed) * s.between(1, 6) * GIB).known_as(label="settles")
+    return s.add(s.served() / s.served().max() * (s.time < fixed) * s.between(1, 6) * GIB).known_as(
+        label="settles"
+    )
 
 
 # Leaks: each must be called before its trace ends.

@@ -37,7 +37,9 @@ class Simulation:
         self._first_row = np.searchsorted(self.life, self.life)
         self.age = self.time - self.time[self._first_row]
         noon = rng.uniform(0, DAY)
-        self.traffic = {f"model-{i}": self._traffic(noon, shape) for i in range(models or int(rng.integers(1, 6)))}
+        self.traffic = {
+            f"model-{i}": self._traffic(noon, shape) for i in range(models or int(rng.integers(1, 6)))
+        }
         self.loads: dict[str, Any] = {}
         self.pending = np.zeros(len(self.time))
         self.sampled = np.ones(len(self.time), bool)
@@ -137,7 +139,9 @@ class Simulation:
 
     def _traffic(self, noon: float, shape: Callable[[Floats], Floats]) -> Any:
         rng = self.rng
-        daily = 1 + rng.uniform(0.1, 0.95) * np.cos(2 * np.pi * (self.time - noon + rng.normal() * 2 * HOUR) / DAY)
+        daily = 1 + rng.uniform(0.1, 0.95) * np.cos(
+            2 * np.pi * (self.time - noon + rng.normal() * 2 * HOUR) / DAY
+        )
         moods = np.exp(rng.uniform(0.1, 0.5) * self.wander(self.between(5 * MINUTE, HOUR)))
         awake = self.wander(self.between(20 * MINUTE, 2 * HOUR)) > rng.choice([-9, -0.7])
         return rng.poisson(self.between(0.3, 300) * self.step * daily * moods * awake * shape(self.time))

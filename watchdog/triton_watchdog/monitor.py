@@ -3,13 +3,13 @@
 import math
 import threading
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
-from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat
+from triton_watchdog.detect.beat import BEATS_TO_CONFIRM, FEWEST_NEW_SAMPLES, Beat, Metronome
 from triton_watchdog.history import codec
 from triton_watchdog.history.clock import Clock
 from triton_watchdog.history.counters import fill_forward
@@ -31,7 +31,7 @@ LEAK_EXPIRES = 16  # its process may be slow to come back, and the alert should 
 MODEL_EXPIRES = 16
 
 _ROWS_TO_CONFIRM = 48
-_BEATS_TO_COARSEN = 8
+_BEATS_TO_COARSEN = 16
 _HEAD, _SERIES = "head", "series/"
 
 
@@ -43,6 +43,7 @@ class _Head:
     layout: Layout = field(default_factory=Layout)
     seen: dict[str, Seen] = field(default_factory=dict)
     models: dict[str, int] = field(default_factory=dict)  # beats missed by each
+    metronome: Metronome = field(default_factory=Metronome)
     samples: int = 0
 
 
@@ -72,7 +73,6 @@ class Monitor:
         with self._mutex:
             readings = {name: r for name, r in sample.readings.items() if 0 <= r.memory_bytes < 2**64}
             values = self._admit(readings, sample)
-            before = self._history.clock.now
             pending = np.array([sample.pending], dtype=float)
             row = np.array([list(values.values())], dtype=float)
             self._history.table.add(self._history.digest(np.array([sample.time]), values, row, pending))
@@ -81,7 +81,10 @@ class Monitor:
                 if name in self._series:
                     self._series[name].identify(reading, self._history.clock.now)
                     _note(self._head.seen[name], reading, sample.time, 1)
-            if beat := _beat(self._history, before, self._confirm_after):
+            if beat := self._head.metronome.strike(
+                self._history.clock.now, self._head.samples, self._confirm_after
+            ):
+                _coarsen(self._history, beat)
                 self._judge(beat, sample)
 
     def reports(self) -> tuple[SeriesReport, ...]:
@@ -139,19 +142,20 @@ class Monitor:
 
     def _judge(self, beat: Beat, sample: Sample) -> None:
         gone: list[Key] = []
+        beats = min(beat.number - beat.previous, BEATS_TO_CONFIRM)  # a gap in watching expires nothing
         for name, series in list(self._series.items()):
             seen = self._head.seen[name]
             if not seen.beats_missed:
                 series.judge(self._history, beat, sample.time)
                 series.events = series.events[-EVENTS_KEPT:]
-            seen.beats_missed += 1
+            seen.beats_missed += beats
             patience = LEAK_EXPIRES if series.state.verdict == "leak" else SERIES_EXPIRES
             if seen.beats_missed > patience * BEATS_TO_CONFIRM:
                 del self._series[name], self._head.seen[name]
                 gone.append(("memory", name))
         if sample.requests:  # while Triton says nothing, no model is known to be gone
             for model in list(self._head.models):
-                self._head.models[model] += 1
+                self._head.models[model] += beats
                 if self._head.models[model] > MODEL_EXPIRES * BEATS_TO_CONFIRM:
                     del self._head.models[model]
                     gone += [("requests", model), ("loads", model)]
@@ -175,9 +179,10 @@ def replay(trace: Trace, confirm_after: float) -> SeriesReport:
     clock, known = samples[:, CLOCK], ~np.isnan(samples[:, -len(columns)])
     starts = np.nan_to_num(fill_forward(np.where(known, starts, np.nan)[:, None])[:, 0], nan=-np.inf)
 
-    # A monitor acts on the first sample of each beat and of each process, so a batch ends on one of those.
-    ends = np.union1d(run_starts(clock // (confirm_after / BEATS_TO_CONFIRM)), run_starts(starts))
-    for first, end in _batches(ends.tolist(), len(clock)):
+    # Batches end where a monitor would act: at each judgement, and at the first sample of each process.
+    beats = _beats(clock, confirm_after)
+    ends = sorted({0, len(clock), *(row + 1 for row in (*beats, *run_starts(starts).tolist()))})
+    for first, end in pairwise(ends):
         history.table.add(samples[first:end])
         if len(present := known[first:end].nonzero()[0]):
             last = first + present[-1]
@@ -185,24 +190,27 @@ def replay(trace: Trace, confirm_after: float) -> SeriesReport:
             reading = Reading(float(trace.memory_bytes[last]), float(limits[last]), start)
             series.identify(reading, float(clock[last]))
             _note(seen, reading, float(trace.time[last]), len(present))
-        if beat := _beat(history, float(clock[max(first - 1, 0)]), confirm_after):
+        if beat := beats.get(end - 1):
+            _coarsen(history, beat)
             if seen.samples and not seen.beats_missed:
                 series.judge(history, beat, float(trace.time[end - 1]))
             seen.beats_missed += 1
     return series.report(seen)
 
 
-def _batches(last_rows: list[int], length: int) -> Iterable[tuple[int, int]]:
-    return pairwise(sorted({0, length, *(row + 1 for row in last_rows)}))
+def _beats(clock: Floats, confirm_after: float) -> dict[int, Beat]:
+    """The rows at which a monitor would judge. Only the first few rows of a beat can be among them."""
+    firsts = run_starts(clock // (confirm_after / BEATS_TO_CONFIRM))
+    rows = np.unique(np.minimum(firsts[:, None] + np.arange(FEWEST_NEW_SAMPLES), len(clock) - 1)).tolist()
+    metronome = Metronome()
+    return {
+        row: beat for row in rows if (beat := metronome.strike(float(clock[row]), row + 1, confirm_after))
+    }
 
 
-def _beat(history: History, before: float, confirm_after: float) -> Beat | None:
-    """The beat that the newest sample began, if it began one. Every few beats, old rows are merged."""
-    length, now = confirm_after / BEATS_TO_CONFIRM, float(history.table.rows[-1, -1, CLOCK])
-    beat = Beat(confirm_after, int(before // length), int(now // length))
+def _coarsen(history: History, beat: Beat) -> None:
     if beat.every(_BEATS_TO_COARSEN):
         history.table.coarsen()
-    return beat if beat.every(1) else None
 
 
 def _note(seen: Seen, reading: Reading, time: float, samples: int) -> None:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from triton_watchdog.detect.beat import Beat
 from triton_watchdog.detect.judge import judge
-from triton_watchdog.detect.state import Beat, State
+from triton_watchdog.detect.state import State
 from triton_watchdog.history.history import History
 from triton_watchdog.history.past import Totals
 from triton_watchdog.samples import Floats, Reading, Trace
@@ -23,7 +24,7 @@ class Seen:
     time: float | None = None
     memory_bytes: float | None = None
     limit_bytes: float | None = None
-    beats_missed: int = 0
+    beats_missed: int = 0  # since it was last read
 
 
 @dataclass(slots=True)

@@ -31,10 +31,11 @@ def given_back(time: Floats, memory: Floats, released: Floats) -> float:
         if -pairs[at] < _SUDDEN * fall:
             return fall
         if not excused[at : at + 2].any():
+            peak = max(at - 1, peak)
             settled = int(time.searchsorted(time[0] + _WARM_UP * (time[peak] - time[0])))
             low = settled + int(level[settled : peak + 1].argmin())
             gradual = level[peak] - level[low] - max(change[low : peak + 1].max(), 0) * 1.5
-            most = max(most, min(fall, float(gradual) / (1 - _WARM_UP)))
+            most = max(most, min(-float(pairs[at]), float(gradual) / (1 - _WARM_UP)))
         change[at : at + 2] = np.maximum(change[at : at + 2], 0)
     return most
 

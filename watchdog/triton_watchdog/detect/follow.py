@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from triton_watchdog.detect import leak
+from triton_watchdog.detect.beat import BEATS_TO_CONFIRM, Beat
 from triton_watchdog.detect.forecast import forecast
 from triton_watchdog.detect.growth import find_growth, view_since
 from triton_watchdog.detect.hindsight import review
 from triton_watchdog.detect.ladder import due_starts
 from triton_watchdog.detect.signals import View
-from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat, Growth, State
+from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.history.past import Past
 
 _AS_EXPECTED = (0.6, 2)  # growth within these multiples of the forecast needs no closer look
@@ -30,7 +31,7 @@ def follow_leak(state: State, past: Past, beat: Beat) -> State:
         pace = float(view.memory[-1] - view.memory[0]) / max(float(view.progress(growth.terms)[-1]), 1)
         slower, faster = pace < _AS_EXPECTED[0], pace > _AS_EXPECTED[1]
         if faster or slower or past.now - start >= 0.9 * growth.seconds or growth.end < state.born:
-            new = find_growth(past, start)
+            new = find_growth(past, start, beat.confirm_after)
             if new and _is_better(new, growth, faster, state, past, beat):
                 growth = leak.renewed(growth, new)
                 continue

@@ -23,14 +23,17 @@ _FLOOR = 4 * MIB  # a healthy server creeps by one or two
 _FLOOR_SHARE = 1 / 4000  # of the memory in use: GPU allocators round to 2 MiB at a time
 _PAGE = 4 * KIB
 
-_LAGS = (0.5, 2, 6)  # in bins
+_LAGS = np.array([0.5, 2, 6])  # in bins
 # The share of the unexplained variance that a column must remove to enter the fit.
 _LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
+# A narrow window is trusted only if memory rose by several times its deepest fall; one this many times
+# `confirm_after` wide, by just as much; and so on.
+_CALM_UNTIL = 4
 _LONGEST_GAP = 0.4  # as a share of the window
 _LARGEST_JUMP = 0.3  # as a share of the growth: it takes four steps to make a staircase
 _LEAST_NET_RISE = 0.3  # as a share of the growth: the rest may be hidden by load or undone by steps
 _RULED_OUT = 1.5  # a driver is dropped once it leaves this many times the best one's squared error,
-_BENEFIT_OF_DOUBT = 1.25  # and this much more for each column that was chosen to suit the best one
+_BENEFIT_OF_DOUBT = 1.15  # and this much more for each column that was chosen to suit the best one
 _MINOR_TERM = 0.1  # a driver behind less of the growth than this is not reported
 
 
@@ -45,9 +48,10 @@ def view_since(past: Past, start: float) -> View | None:
     return View.of(window) if _is_dense(window) else None
 
 
-def find_growth(past: Past, start: float) -> Growth | None:
+def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None:
     window = past.window(start, (past.now - start) / BINS * 1.001)
-    if len(window) < FEWEST_BINS or not _rose(window.mean) or not _is_dense(window):
+    calm = min(_CALM_UNTIL * confirm_after / (past.now - start), _CALM_UNTIL)
+    if len(window) < FEWEST_BINS or not _rose(window, calm) or not _is_dense(window):
         return None
     view = View.of(window)
     options, clocks = signals.clocks(view)
@@ -77,6 +81,7 @@ def find_growth(past: Past, start: float) -> Growth | None:
         cause=cause,
         bytes=grown,
         wobble=wobble,
+        persistence=_carried_over(unexplained - trend),
         largest_step=_largest_step(unexplained, trend),
         level=max(float(view.memory[0]), 1),
         counted=view.counted,
@@ -90,7 +95,7 @@ def fit(view: View, clocks: Floats) -> Regression:
     """Memory by the clocks, load and one-off steps, in that order."""
     bins = len(view.window)
     width = (view.time[-1] - view.time[0]) / (bins - 1)
-    load = signals.load(view, [lag * width for lag in _LAGS])
+    load = signals.load(view, _LAGS * width)
     scarcity = (BINS / bins) ** 0.7  # with fewer bins, chance explains more
     candidates = Candidates.join(
         Candidates.of(clocks, _SECOND_DRIVER_WORTH * scarcity**0.5),
@@ -128,11 +133,18 @@ def wobble_of(residuals: Floats, parameters: int) -> float:
     return max(float(np.sqrt(variance * BINS / len(residuals))), _PAGE)  # few bins line up by chance
 
 
-def _rose(memory: Floats) -> bool:
-    """A quick look that spares most windows the fit: each half must end higher than it began."""
-    third = len(memory) // 3
-    first, middle, last = memory[:third].min(), memory[third:-third].min(), memory[-third:].min()
-    return bool(first <= middle <= last and memory[-1] - memory[0] >= 0.5 * least_growth(memory[-1]))
+def _rose(window: Window, calm: float) -> bool:
+    """A quick look that spares most windows the fit: memory rose all along, by `calm` times its falls."""
+    floor, third = window.low, len(window) // 3
+    risen = floor[-1] - floor[0]
+    if risen < 0.5 * least_growth(floor[-1]):
+        return False
+    # The floor ignores spikes and the ceiling ignores dips, so either may show the rise.
+    return any(
+        risen >= calm * (np.maximum.accumulate(edge) - edge).max()
+        and edge[:third].min() <= edge[third:-third].min() <= edge[-third:].min()
+        for edge in (floor, window.high)
+    )
 
 
 def _is_dense(window: Window) -> bool:
@@ -142,10 +154,15 @@ def _is_dense(window: Window) -> bool:
 
 
 def _persistence(memory: Floats, clocks: Floats) -> float:
-    """How much of one bin's noise is still there in the next. Short windows understate it."""
+    """A first guess at how the noise persists, from the clock that fits best alone."""
     clocks, memory = clocks - clocks.mean(axis=0), memory - memory.mean()
     residuals = memory[:, None] - clocks * (memory @ clocks / np.maximum(squares(clocks), 1e-9))
-    noise = residuals[:, squares(residuals).argmin()]
+    return _carried_over(residuals[:, squares(residuals).argmin()])
+
+
+def _carried_over(noise: Floats) -> float:
+    """How much of one bin's noise is still there in the next. Short windows understate it."""
+    noise = noise - noise.mean()
     return float(min(max(noise[1:] @ noise[:-1] / max(noise @ noise, 1e-9) + 0.2, 0), 0.98))
 
 

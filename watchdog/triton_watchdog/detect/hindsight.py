@@ -10,14 +10,15 @@ from triton_watchdog.detect.regression import Candidates, Regression
 from triton_watchdog.detect.signals import View
 from triton_watchdog.detect.state import Growth
 from triton_watchdog.history.past import Past
+from triton_watchdog.samples import Floats
 
 _BINS, _WIDENING = 32, 1 / 24  # bins in the window, and how they widen with age before it
-_LAGS = (0.4, 1.5, 5, 14)  # in the newest bins
+_LAGS = np.array([0.4, 1.5, 5, 14])  # in the newest bins
 _LOAD_WORTH, _CURVE_WORTH, _STEP_WORTH = 0.08, 0.1, 0.25
 _INFANCY = (
     0.15  # this share of a life is left out: a warm-up is so large that its misfit would drown the rest
 )
-_PERSISTENCE = 0.9
+_PERSISTENCE = (0.5, 0.9)  # the noise of the window is taken to hold for the whole life, within these bounds
 _MOST_COLUMNS = 14
 
 _LASTING = 0.7  # the share of the rise that must be left once slowing curves have had their say
@@ -37,19 +38,15 @@ def review(past: Past, born: float, growth: Growth) -> Review:
     view = View.of(past.window(born, growth.seconds / _BINS, _WIDENING))
     clock = view.progress(growth.terms)
     began = float(np.interp(growth.start, view.time, clock))
-    curves, clearly_slowing = slowing.curves(view, clock)
-    load = signals.load(view, [lag * growth.seconds / _BINS for lag in _LAGS])
+    ages = [clock, *slowing.ages(view)]
+    curves, clearly_slowing = slowing.curves(ages)
+    load = signals.load(view, _LAGS * growth.seconds / _BINS)
 
     mature = slice(int(view.time.searchsorted(view.time[0] + _INFANCY * np.ptp(view.time))) - 1, None)
     time, memory, clock = view.time[mature], view.memory[mature], clock[mature]
-    candidates = Candidates.join(
-        Candidates.of(np.column_stack([np.maximum(clock, began), clock]), _STEP_WORTH),
-        Candidates.of(load[mature], _LOAD_WORTH),
-        Candidates.of(curves[mature], _CURVE_WORTH),
-        Candidates.of(signals.steps(len(time)), _STEP_WORTH, either_sign=True),
-    )
-    lines, loads, bends, steps = candidates.groups
-    regression = Regression(memory, candidates, min(_MOST_COLUMNS, len(time) // 5), _PERSISTENCE)
+    load, curves = load[mature], curves[mature]
+    regression = _fit(memory, np.column_stack([np.maximum(clock, began), clock]), load, curves, growth)
+    lines, loads, bends, steps = regression.groups
     unloaded, bent = memory - regression.part(loads), regression.part(bends)
     lasting = float(regression.weights[lines].sum() * (clock[-1] - began))
     rise = lasting + float(bent[-1] - np.interp(growth.start, time, bent))
@@ -60,10 +57,31 @@ def review(past: Past, born: float, growth: Growth) -> Review:
         min(given_back(time, level - hidden, released) for level in (unloaded, memory))
         for hidden in (0, bent)
     )
+    level = unloaded - regression.part(steps)
+    if lasting < _LASTING * max(rise, growth.bytes) or slowing.has_slowed(clock, unloaded, level, growth):
+        return Review(rise, falls, slowing=True)
+    # A curve of one clock can pass for a line of another, so any clock that shows slowing gets a hearing.
+    rivals = ages[2:] if growth.cause.driver else ages[1:]
+    if not view.counted or all(slowing.keeps_pace(age[mature], level) for age in (ages[0], *rivals)):
+        return Review(rise, falls, slowing=False)
     line = int(regression.weights[lines].argmax())
-    slows = (
-        lasting < _LASTING * max(rise, growth.bytes)
-        or slowing.has_slowed(clock, unloaded, regression.part(steps), growth)
-        or regression.certainty(line, bends.start + clearly_slowing) < _STRAIGHTER
+    if regression.certainty(line, bends.start + clearly_slowing) < _STRAIGHTER:
+        return Review(rise, falls, slowing=True)
+    healthy = _fit(memory, curves[:, clearly_slowing], load, curves[:, clearly_slowing], growth)
+    return Review(rise, falls, _cost(healthy) < _cost(regression) * (1 + _STRAIGHTER**2 / len(time)))
+
+
+def _fit(memory: Floats, leads: Floats, load: Floats, curves: Floats, growth: Growth) -> Regression:
+    candidates = Candidates.join(
+        Candidates.of(leads, _STEP_WORTH),
+        Candidates.of(load, _LOAD_WORTH),
+        Candidates.of(curves, _CURVE_WORTH),
+        Candidates.of(signals.steps(len(memory)), _STEP_WORTH, either_sign=True),
     )
-    return Review(rise, falls, slows)
+    persistence = min(max(growth.persistence, _PERSISTENCE[0]), _PERSISTENCE[1])
+    return Regression(memory, candidates, min(_MOST_COLUMNS, len(memory) // 5), persistence)
+
+
+def _cost(regression: Regression) -> float:
+    """The error, with a price on each column, so that fits with more and fewer can be compared."""
+    return regression.misfit * (1 + _LOAD_WORTH) ** len(regression.chosen)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from triton_watchdog.detect import backlog, leak, life, retention
+from triton_watchdog.detect.beat import BEATS_TO_CONFIRM, Beat
 from triton_watchdog.detect.follow import follow_leak
 from triton_watchdog.detect.forecast import forecast
 from triton_watchdog.detect.growth import FEWEST_BINS, find_growth
 from triton_watchdog.detect.hindsight import review
 from triton_watchdog.detect.ladder import due_starts
-from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat, Growth, State
+from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.history.past import Past, Window
 from triton_watchdog.verdicts import Verdict
 
@@ -17,10 +18,10 @@ _BEATS_TO_SEEK_RETENTION = 4
 
 def judge(state: State, past: Past, beat: Beat, knows_process: bool) -> State:
     """`knows_process` says that `past.born` can be relied on; otherwise restarts are inferred."""
-    recent = past.window(max(past.row_before(beat.began), state.born))
+    recent = past.window(max(past.row_at(beat.began), state.born))
     born = past.born if knows_process else life.inferred_birth(recent, state)
     if born is not None and born > state.born:
-        state = _reborn(state, born)
+        state = _reborn(state, born, surely=knows_process or bool(recent.counted.any()))
         recent = past.window(born)
     if not len(recent):
         return state
@@ -34,16 +35,16 @@ def judge(state: State, past: Past, beat: Beat, knows_process: bool) -> State:
     return _with_verdict(_seek_held_memory(state, past, beat, recent), past, beat)
 
 
-def _reborn(state: State, born: float) -> State:
+def _reborn(state: State, born: float, surely: bool) -> State:
     """A new process starts afresh, but inherits a leak until it has shown that it is flat."""
     if state.verdict != "leak":
-        return State(born=born)
+        return State("warming_up" if surely or state.verdict == "warming_up" else "stable", born)
     return State("leak", born, state.growth, state.first_proof, state.forecast, state.sustained)
 
 
 def _seek_growth(state: State, past: Past, beat: Beat) -> State:
     starts = list(due_starts(beat, state.born, past.now))
-    found = [growth for start in starts if (growth := find_growth(past, start))]
+    found = [growth for start in starts if (growth := find_growth(past, start, beat.confirm_after))]
     found = [growth for growth in found if leak.is_visible(growth, beat.confirm_after)]
 
     def could_confirm(growth: Growth) -> bool:
@@ -86,6 +87,8 @@ def _seek_held_memory(state: State, past: Past, beat: Beat, recent: Window) -> S
         freed_below = None
     if beat.every(_BEATS_TO_SEEK_RETENTION if freed_below is None else BEATS_TO_CONFIRM):
         freed_below = retention.freed_below(past, state.born, beat.confirm_after) or freed_below
+    if not queued and (queued, freed_below) == (state.bytes_per_queued, state.freed_below):
+        return state
     return replace(
         state, bytes_per_queued=queued, freed_below=freed_below, sustained=state.sustained and not queued
     )
@@ -103,4 +106,4 @@ def _with_verdict(state: State, past: Past, beat: Beat) -> State:
         verdict = "growing"
     elif state.freed_below is not None:
         verdict = "retention"
-    return replace(state, verdict=verdict)
+    return state if verdict == state.verdict else replace(state, verdict=verdict)

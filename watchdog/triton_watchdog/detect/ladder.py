@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
-from triton_watchdog.detect.state import BEATS_TO_CONFIRM, Beat
+from triton_watchdog.detect.beat import BEATS_TO_CONFIRM, Beat
 
 # In multiples of `confirm_after`. The short ones give early warning; the first long one has room for
 # growth that lasts just long enough, and each after it is wider by the square root of two.

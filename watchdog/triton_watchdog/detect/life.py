@@ -40,4 +40,6 @@ def with_loaded_level(state: State, recent: Window) -> State:
         level = float(recent.low[max(int(served.argmax()) - 1, 0)])
     elif level is not None and model_changes(recent)[1:].any():
         level += float(recent.low[-1] - recent.low[0])
-    return replace(state, has_served=True, loaded_bytes=min(level or 0, float(recent.high.max())))
+    elif level is not None and level <= recent.low[-1]:
+        return state
+    return replace(state, has_served=True, loaded_bytes=min(max(level or 0, 0), float(recent.high.max())))

@@ -67,7 +67,10 @@ class Regression:
         self._white = white / self._lengths
         self._columns, self.groups = candidates.columns, candidates.groups
         self.chosen = _choose(self._white, candidates, most)
-        solution = np.linalg.lstsq(self._white[:, 1:][:, self.chosen], self._white[:, 0], rcond=1e-7)[0]
+        values, chosen = self._white[:, 0], self._white[:, 1:][:, self.chosen]
+        solution = np.linalg.solve(chosen.T @ chosen + _TINY * np.eye(len(self.chosen)), values @ chosen)
+        left = values - chosen @ solution
+        self.misfit = float(left @ left * self._lengths[0] ** 2)  # the squared error
         self.weights = np.zeros(candidates.columns.shape[1])
         self.weights[self.chosen] = solution * self._lengths[0] / self._lengths[1:][self.chosen]
 
@@ -93,7 +96,9 @@ class Regression:
         weight = values @ lead / length
         own = np.maximum(length - (lead @ others) ** 2, _TINY)
         beside_rival = (values @ lead - (values @ others) * (lead @ others)) / own
-        noise = max(values @ values - weight**2 * length, _TINY) / max(len(rest) - len(self.chosen) - 1, 1)
+        noise = max(float(values @ values - weight**2 * length), _TINY) / max(
+            len(rest) - len(self.chosen) - 1, 1
+        )
         return float((np.minimum(beside_rival, weight) * np.sqrt(own / noise)).min())
 
     def _beside(self, column: int) -> Floats:

@@ -75,7 +75,7 @@ def _is_from_load(window: Window, step: _Step, around: float) -> bool:
     if served[min(step.after + 1, later)].sum() == served[step.before - 1].sum():
         return False
     usual = (served[step.before] - served[earlier]) / (time[step.before] - time[earlier])
-    ends = time.searchsorted(time[step.after :] + around)
+    ends = time.searchsorted(time[step.after :] + around / 5)  # memory that came at once goes as fast
     starts, ends = step.after + (ends < len(time)).nonzero()[0], ends[ends < len(time)]
     since = (served[ends] - served[starts]) / (time[ends] - time[starts])[:, None]
     return len(since) > 0 and bool((since.min(axis=0) <= _BUSIER * usual).all())

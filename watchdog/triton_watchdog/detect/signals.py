@@ -79,7 +79,7 @@ def clocks(view: View) -> tuple[list[Term], Floats]:
     return terms, np.concatenate(columns, axis=1)
 
 
-def load(view: View, lags: Iterable[float]) -> Floats:
+def load(view: View, lags: Floats) -> Floats:
     """Columns for memory that is held only while the server is busy, each felt after any of the `lags`."""
     window = view.window
     columns = [np.empty((len(window), 0))]
@@ -92,7 +92,7 @@ def load(view: View, lags: Iterable[float]) -> Floats:
         each = rates(window)
         each = each[:, each.any(axis=0)]
         each = np.column_stack([each.sum(axis=1), each]) if each.shape[1] != 1 else each
-        felt = np.concatenate([each, *(_lagged(each, window, lag) for lag in lags)], axis=1)
+        felt = np.concatenate([each, _lagged(each, window, lags)], axis=1)
         # Working sets often grow more slowly than load, and pools keep what the busiest moment needed.
         columns += [felt, np.sqrt(felt), np.maximum.accumulate(each[:, :1])]
     return np.concatenate(columns, axis=1)
@@ -111,6 +111,8 @@ def rates(window: Window) -> Floats:
 
 def model_changes(window: Window) -> Floats:
     """How many models were loaded in each bin, as far as loads and request counts show."""
+    if not window.loads.models:
+        return window.resets
     return np.asarray(window.resets + _added(window.loads).sum(axis=1))
 
 
@@ -132,17 +134,18 @@ def _added(totals: Totals) -> Floats:
     return added
 
 
-def _lagged(values: Floats, window: Window, lag: float) -> Floats:
-    """Each bin's mean of something that follows `values`, closing the distance at a pace of 1 / `lag`."""
-    time = (window.last_time - window.last_time[0]) / lag
-    width = np.maximum(changes(time), 1e-9)
+def _lagged(values: Floats, window: Window, lags: Floats) -> Floats:
+    """For each lag, the bin means of something that follows `values`, closing 1 / lag of the gap a second."""
+    time = window.last_time
+    width = np.maximum(changes(time), 1e-6)[None, :, None] / lags[:, None, None]
     closed = -np.expm1(-width)
-    closed[0] = 1
-    weights = np.exp(-np.minimum(np.abs(time[:, None] - time), 50)) * np.tri(len(time)) * closed
-    at_end = weights @ values
-    at_start = np.concatenate([at_end[:1], at_end[:-1]])
-    mean: Floats = values + (at_start - values) * np.minimum(closed / width, 1)[:, None]
-    return np.maximum(mean, 0)
+    closed[:, 0] = 1
+    since = time[:, None] - time
+    weights = np.exp(-np.minimum(np.where(since < 0, np.inf, since) / lags[:, None, None], 60))
+    at_end = weights @ (closed * values)
+    at_start = np.concatenate([at_end[:, :1], at_end[:, :-1]], axis=1)
+    means = values + (at_start - values) * np.minimum(closed / width, 1)
+    return np.concatenate(list(np.maximum(means, 0)), axis=1)
 
 
 def _roughness(values: Floats) -> float:

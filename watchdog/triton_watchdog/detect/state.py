@@ -4,26 +4,6 @@ from dataclasses import dataclass
 
 from triton_watchdog.verdicts import Driver, Verdict
 
-BEATS_TO_CONFIRM = 12  # a series is judged this many times in `confirm_after`
-
-
-@dataclass(frozen=True, slots=True)
-class Beat:
-    """The moment of a judgement. Beats are numbered from the first sample; a gap skips some."""
-
-    confirm_after: float
-    previous: int
-    number: int
-
-    @property
-    def began(self) -> float:
-        """When the beat of the last judgement began."""
-        return self.previous * self.confirm_after / BEATS_TO_CONFIRM
-
-    def every(self, beats: int) -> bool:
-        """True once in so many beats."""
-        return self.number // beats != self.previous // beats
-
 
 @dataclass(frozen=True, slots=True)
 class Term:
@@ -55,6 +35,7 @@ class Growth:
     cause: Cause
     bytes: float
     wobble: float  # the scatter about the fit, in bytes
+    persistence: float  # the share of the scatter that carries over from one bin to the next
     largest_step: float  # the largest rise that came at once and not with the driver
     level: float  # the memory in use at the start
     counted: bool  # whether request counts were known

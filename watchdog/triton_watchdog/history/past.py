@@ -31,10 +31,10 @@ class Past:
     def now(self) -> float:
         return float(self.rows[-1, HIGH, CLOCK])
 
-    def row_before(self, time: float) -> float:
-        """The start of the row that holds the last sample before `time`."""
+    def row_at(self, time: float) -> float:
+        """The start of the row that holds the sample taken at `time`."""
         starts = self.rows[:, LOW, CLOCK]
-        return float(starts[max(int(starts.searchsorted(time)) - 1, 0)])
+        return float(starts[max(int(starts.searchsorted(time, "right")) - 1, 0)])
 
     def window(self, start: float, bin_seconds: float = 0, widening: float = 0) -> "Window":
         """From `start` until now, in bins of `bin_seconds` or else row by row. Empty bins are left out.

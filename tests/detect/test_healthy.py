@@ -1,0 +1,87 @@
+"""Growth that is not a leak is explained, or passed over."""
+
+import numpy as np
+import pytest
+
+from tests.detect.traces import CONFIRM, cut, judged, samples, seconds, served, three_models, trace, verdicts
+from triton_watchdog.monitor import Monitor, replay
+from triton_watchdog.units import MIB
+
+TIME = seconds(240)
+REQUESTS = three_models(240)
+ALL = sum(REQUESTS.values())
+
+NOT_LEAKS = {
+    "creep": 2 * MIB * TIME / TIME[-1],
+    "cache": 300 * MIB * np.minimum(ALL / ALL[15], 1),
+    "warm-up": 500 * MIB * -np.expm1(-TIME / 25),
+    "fragmentation": 40 * MIB * np.log1p(ALL / 100),
+    "square root": MIB * np.sqrt(ALL),
+    "one step": 900 * MIB * (TIME > 100),
+    "garbage": 200 * MIB * (TIME % 8 / 8),
+    "load": 3 * MIB * np.diff(ALL, prepend=0),
+}
+
+
+@pytest.mark.parametrize("name", NOT_LEAKS)
+def test_healthy_growth_is_never_a_leak(name):
+    report = judged(NOT_LEAKS[name], REQUESTS)
+    assert not {"leak", "retention", "backlog"} & set(verdicts(report))
+
+
+@pytest.mark.parametrize("name", NOT_LEAKS.keys() - {"cache"})
+def test_healthy_growth_is_never_sustained(name):
+    monitor = Monitor(CONFIRM)
+    for sample in samples(trace(NOT_LEAKS[name], REQUESTS)):
+        monitor.observe(sample)
+        assert not monitor.reports()[0].sustained
+
+
+def test_too_short_a_trace_is_warming_up():
+    report = judged(MIB * seconds(25))
+    assert (report.verdict, report.events, report.samples) == ("warming_up", (), 25)
+
+
+def test_growth_that_has_been_flushed_before_is_not_a_leak_again():
+    time = seconds(600)
+    report = judged(2 * MIB * (time % 80), three_models(600), process_start=np.ones(600))
+    assert verdicts(report).count("leak") == 1  # the first tooth cannot be told from a leak
+    assert report.verdict != "leak"
+
+
+def test_memory_that_follows_the_queue_is_backlog_until_it_drains():
+    pending = np.interp(TIME, [20, 150, 180], [0, 2000, 0]).round()
+    whole = trace(MIB * pending, REQUESTS, pending=pending)
+    building = replay(cut(whole, slice(140)), CONFIRM)
+    assert (building.verdict, building.sustained) == ("backlog", False)
+    assert verdicts(replay(whole, CONFIRM)) == ["backlog", "stable"]
+
+
+def arena(count):
+    requests = served(count, 10, 4, 5) * (seconds(count) >= 20)
+    requests = np.maximum(requests - requests[20], 0)
+    return 512 * MIB * np.searchsorted([5, 30, 70], requests, "right"), {"ocr": requests}
+
+
+def test_steps_under_load_that_stay_are_retention_for_as_long_as_they_are_held():
+    grown, requests = arena(4000)
+    requests["ocr"] = np.minimum(requests["ocr"], requests["ocr"][100])
+    report = judged(grown, requests)
+    assert verdicts(report)[-1] == "retention"
+    assert report.since - 1_790_000_000 < 90
+    assert report.retained_bytes == 1536 * MIB
+
+
+def test_retention_ends_when_the_memory_is_freed():
+    grown, requests = arena(200)
+    report = judged(grown * (seconds(200) < 150), requests)
+    assert verdicts(report)[-2:] == ["retention", "stable"]
+    assert report.retained_bytes == 0
+
+
+def test_steps_that_come_with_new_models_are_not_retention():
+    requests = dict(REQUESTS)
+    for model, since in (("a", 50), ("b", 90), ("c", 130)):
+        requests[model] = np.where(since < TIME, 0, np.nan)
+    report = judged(700 * MIB * np.searchsorted([48, 88, 128], TIME), requests)
+    assert set(verdicts(report)) == {"stable"}

@@ -1,0 +1,24 @@
+"""One simulated case of each family, at the default `confirm_after`."""
+
+import pytest
+
+from benchmarks.scenarios import FAMILIES, case
+from tests.detect.traces import verdicts
+from triton_watchdog.monitor import replay
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gets_its_label(family):
+    simulation = case(family, seed=0)
+    truth, report = simulation.truth, replay(simulation.trace(family), 1800)
+    if truth["label"] == "healthy":
+        assert "leak" not in verdicts(report)
+    assert (report.verdict == "leak") == (truth["label"] == "leak")
+    if "explained_as" in truth:
+        assert truth["explained_as"] in verdicts(report)
+    if truth.get("driver"):
+        assert (report.driver, report.suspect) == (truth["driver"], truth["suspect"])
+    if "candidates" in truth:
+        assert sorted(report.candidates) == sorted(truth["candidates"])
+    if truth.get("bytes_per_request"):
+        assert report.bytes_per_request == pytest.approx(truth["bytes_per_request"], rel=0.1)
