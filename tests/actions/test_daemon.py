@@ -174,7 +174,7 @@ def recycles(daemon):
     return [one for one in daemon.status()["actions"] if one["outcome"] == "done"]
 
 
-def test_sigterm_ends_it_while_a_load_hangs(tmp_path):
+def test_sigterm_ends_it_while_a_load_hangs_and_the_dead_stub_is_still_replaced(tmp_path):
     hold = tmp_path / "hold"
     model = Model("embed", setup=f"while os.path.exists({str(hold)!r}): time.sleep(0.05)")
     with (
@@ -191,3 +191,8 @@ def test_sigterm_ends_it_while_a_load_hangs(tmp_path):
             "the dead stub's replacement to start loading",
         )
         assert daemon.stop(timeout=30) == 0
+        daemon.start()
+        hold.unlink()
+        assert ended(daemon, "embed")["outcome"] == "done"
+        assert "over HTTP" not in daemon.log()
+        triton.infer("embed")

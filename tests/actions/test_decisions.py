@@ -198,6 +198,7 @@ def test_doctor_hears_what_would_keep_actions_from_working(tmp_path):
     assert "--model-repository" in fixes(scene(repository="s3://models").observation)
     odd = replace(good.triton, stats={**good.triton.stats, "my model": good.triton.stats["m"]})
     assert "Rename it" in fixes(replace(good, triton=odd))
+    assert "--triton-grpc-address" in fixes(good, triton_url="http://proxy:9000")
     assert "spelling" in fixes(good, recycle_on_leak=True, allow_model=["n"])
 
 

@@ -240,14 +240,37 @@ def test_nothing_is_done_that_could_not_be_finished_after_a_crash(tmp_path):
         assert gate.calls == []
 
 
-def test_a_load_that_misses_its_deadline_is_reported_and_holds_back_other_actions(tmp_path):
+def held_back(name, hold):
+    """While the file `hold` exists, a load of it hangs."""
+    return Model(name, RANK.on_request, setup=f"while os.path.exists({str(hold)!r}): time.sleep(0.05)")
+
+
+@pytest.mark.parametrize("version", ["2.51.0", LEAKY_TRITON])
+def test_a_slow_load_stalls_no_client_and_is_reported_at_its_deadline(tmp_path, version):
     hold = tmp_path / "hold"
-    stuck = Model("stuck", RANK.on_request, setup=f"while os.path.exists({str(hold)!r}): time.sleep(0.05)")
-    with Triton(tmp_path, [stuck], args=EXPLICIT) as triton:
+    with Triton(tmp_path, [held_back("rank", hold), plain("embed")], version, EXPLICIT) as triton:
+        clients = [sender_for(triton, "embed") for _ in range(24)]
+        assert not any(client.send() for client in clients)
         hold.touch()
         with Bench(tmp_path, triton, recycle_on_leak=True, action_timeout=2, action_cooldown=0.1) as bench:
-            bench.spring_leak("stuck")
-            first, second = bench.ended("stuck"), bench.ended("stuck", 2)
+            bench.spring_leak("rank")
+            first, second = bench.ended("rank"), bench.ended("rank", 2)
         assert first.detail == "Triton did not answer within 2 s. The model is still served"
-        assert second.time - first.time >= 4
-        triton.infer("stuck")
+        assert second.time - first.time >= 4, "nothing is started beside a load that may still be running"
+        assert len(triton.stub_pids("rank")) == 2, "the load is still under way"
+        assert not any(client.send() for client in clients)
+        hold.unlink()
+        wait_for(lambda: served_config(triton, "rank")["parameters"], PATIENCE, "the load to end")
+        triton.infer("rank")
+
+
+def test_another_server_s_grpc_port_is_never_used(tmp_path):
+    with (
+        Triton(tmp_path / "a", [RANK], args=EXPLICIT) as ours,
+        Triton(tmp_path / "b", [RANK], args=EXPLICIT) as other,
+    ):
+        stubs = other.stub_pids("rank")
+        with Bench(tmp_path, ours, recycle_on_leak=True, triton_grpc_address=other.grpc_address) as bench:
+            bench.spring_leak("rank")
+            assert bench.ended("rank").outcome == "done"
+        assert other.stub_pids("rank") == stubs

@@ -145,7 +145,7 @@ class Agent:
             self._finish(job, Result("dry_run"))
         else:
             log.info("action started", action=want.action, model=want.model, reason=job.want.reason)
-            self._finish(job, self._runner.run(job, resumed=False))
+            self._finish(job, self._runner.run(job, scene))
 
     def _store_intent(self, job: Job) -> None:
         if self._stopping.is_set():
@@ -170,7 +170,7 @@ class Agent:
         settings = self._settings
         if settings.acts and settings.allows(job.model) and not settings.dry_run:
             log.info("finishing an interrupted action", action=job.want.action, model=job.model)
-            self._finish(job, self._runner.run(job, resumed=True))
+            self._finish(job, self._runner.run(job, None))
         else:
             fix = f"Check that Triton serves {', '.join(f'`{model}`' for model in job.models)}."
             self._finish(

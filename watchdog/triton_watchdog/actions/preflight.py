@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from triton_watchdog.actions import grpc_port
 from triton_watchdog.actions.provenance import UNREADABLE_FIX
 from triton_watchdog.actions.scene import Scene
-from triton_watchdog.config.actions import ActionSettings
+from triton_watchdog.config.daemon import DoctorSettings, Settings
 from triton_watchdog.samplers.observation import Observation, ServerProcess
 
 
@@ -19,12 +20,14 @@ class Obstacle:
     blocks: bool = True  # otherwise it is only a caution
 
 
-def obstacles(settings: ActionSettings, observation: Observation) -> list[tuple[str, str]]:
+def obstacles(settings: Settings | DoctorSettings, observation: Observation) -> list[tuple[str, str]]:
     """Problems and their fixes: for the actions that are switched on or, if none is, for all of them."""
     return [(obstacle.problem, obstacle.fix) for obstacle in find(settings, Scene(observation))]
 
 
-def find(settings: ActionSettings, scene: Scene, *, control_refused: bool = False) -> Iterator[Obstacle]:
+def find(
+    settings: Settings | DoctorSettings, scene: Scene, *, control_refused: bool = False
+) -> Iterator[Obstacle]:
     """Where the command line is not visible, only a refused call shows the control mode."""
     server, served = scene.host.server, scene.triton.stats
     recycles = settings.recycles or not settings.acts
@@ -48,6 +51,8 @@ def find(settings: ActionSettings, scene: Scene, *, control_refused: bool = Fals
             "Start Triton with --strict-readiness=false before you let the watchdog unload models.",
             blocks=False,
         )
+    if server and recycles and grpc_port.find(settings, server) is None:
+        yield Obstacle("no_grpc", grpc_port.STALL, grpc_port.STALL_FIX, blocks=False)
     if server is None and recycles:
         yield Obstacle(
             "no_process",

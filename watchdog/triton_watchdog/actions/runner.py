@@ -48,14 +48,17 @@ class Runner:
         self._stopping = stopping
         self._on_outage = on_outage
 
-    def run(self, job: Job, *, resumed: bool) -> Result:
+    def run(self, job: Job, approved: Scene | None) -> Result:
+        """`approved` is the look that the job passed just now, or None if it was interrupted earlier."""
         try:
-            return self._unload(job, resumed) if job.want.action == "unload" else self._recycle(job, resumed)
+            if job.want.action == "unload":
+                return self._unload(job, resumed=approved is None)
+            return self._recycle(job, approved)
         except _ServerReplaced:
             fix = f"Check that `{job.model}` is loaded, and see Triton's last log for why it ended."
             return Result("failed", "Triton ended before the job did", fix)
 
-    def _unload(self, job: Job, resumed: bool) -> Result:
+    def _unload(self, job: Job, *, resumed: bool) -> Result:
         if resumed and self._scene(job).serves(job.model):
             return _INTERRUPTED  # it may no longer be idle
         error = None if resumed else _attempt(self._control.unload, job.model)
@@ -68,9 +71,9 @@ class Runner:
             )
         return self._judge(job)
 
-    def _recycle(self, job: Job, resumed: bool) -> Result:
+    def _recycle(self, job: Job, approved: Scene | None) -> Result:
         error: ControlError | Refusal | None = None
-        if resumed:
+        if approved is None:
             scene = self._scene(job)
             if scene.serves(job.model) and not job.is_loaded(scene):
                 if job.unload_first or not _same_model(job, scene):
@@ -79,10 +82,10 @@ class Runner:
         elif job.unload_first:
             error = _attempt(self._control.unload, job.model)
         else:
-            error = _attempt(self._control.load, job.model, job.reload_config())
+            error = _attempt(self._control.load, job.model, job.reload_config(), approved.host.server)
         if job.unload_first:
             self._until_unloaded(job)
-        scene = self._restore(job, planned=job.unload_first and not resumed)
+        scene = self._restore(job, planned=job.unload_first and approved is not None)
         if not job.is_loaded(scene):
             problem = error or "Triton serves another config than the one that it was sent"
             may_still_run = isinstance(error, ControlError) and not error.answered
@@ -104,7 +107,7 @@ class Runner:
         except Refusal as refusal:
             self._until(job, job.is_loaded, self._settings.action_timeout)
             return refusal
-        return _attempt(self._control.load, job.model, job.reload_config())
+        return _attempt(self._control.load, job.model, job.reload_config(), scene.host.server)
 
     def _restore(self, job: Job, *, planned: bool) -> Scene:
         """Returns only when the model and its ensembles are served, however many attempts that takes."""
@@ -130,10 +133,10 @@ class Runner:
         try:
             if model == job.model:
                 self._check_files(job, scene)
-                self._control.load(model, job.reload_config())
+                self._control.load(model, job.reload_config(), scene.host.server)
             else:
                 self._check_steps(job, scene, model)
-                self._control.load(model, job.ensembles[model].pinned())
+                self._control.load(model, job.ensembles[model].pinned(), scene.host.server)
         except (Refusal, ControlError) as error:
             return str(error)
         return (

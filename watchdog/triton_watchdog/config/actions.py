@@ -1,15 +1,22 @@
 """What the watchdog may do to the server. All of it is off by default."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from triton_watchdog.config.fields import Duration, Names, Section, setting
 
 
 def _percent(value: Any) -> Any:
     return value.strip().removesuffix("%") if isinstance(value, str) else value
+
+
+def _address(address: str) -> str:
+    if not re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}", address):
+        raise ValueError("expected an address such as localhost:8001")
+    return address
 
 
 class ActionSettings(Section):
@@ -44,6 +51,10 @@ class ActionSettings(Section):
     action_cooldown: Duration = setting("10m", "The least time between two actions on a model.", "DURATION")
     max_actions_per_day: int = setting(
         24, "The most actions in any 24 hours. Those on idle models are counted apart.", "COUNT", ge=1
+    )
+
+    triton_grpc_address: Annotated[str, AfterValidator(_address)] | None = setting(
+        None, "Triton's gRPC port, over which a recycle loads. Default: from its command line.", "HOST:PORT"
     )
 
     @property
