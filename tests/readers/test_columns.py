@@ -106,3 +106,17 @@ def test_the_time_of_the_row_is_not_another_time():
     text = log("process_start,cpu_time,memory_bytes,Time", lambda i, t: f"{TIMES[0] - 99},{i},5,{TIMES[i]}")
     assert only(text).time.tolist() == TIMES
     assert only(text, time_column="cpu_time").time[-1] == 19
+
+
+def test_a_total_that_is_asked_for_is_not_its_own_limit():
+    assert only(constant("total_memory_mb", 100), columns=("total_memory_mb",)).limit_bytes is None
+
+
+def test_a_steady_first_column_without_a_header_is_elapsed_time():
+    result = read(log("", lambda i, t: f"{10 * i},{GIB + i}"))
+    assert (result.traces[0].time[-1], result.traces[0].memory_bytes[-1]) == (190, GIB + 19)
+    assert "for seconds" in result.notes[0]
+
+
+def test_requests_that_name_no_model_are_mentioned():
+    assert "`requests:<model>`" in read(constant("memory_mb,requests", "1,2")).notes[0]

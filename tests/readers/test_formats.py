@@ -223,6 +223,26 @@ def test_mprof_with_children():
     assert last_values(text + "MEM 120.5 17141") == {"parent": 119.5, "child 41": 20}
 
 
+def test_pidstat_stamps_its_header():
+    header = (
+        "Linux 5.15 (h) \t04/26/2024 \t(8 CPU)\n\n11:49:00 PM   UID   PID     VSZ     RSS   %MEM  Command"
+    )
+    text = log(
+        header, lambda i, t: f"{t:%I:%M:%S %p}  1000  77  9000000  {1024 * (i + 1)}  1.2  tritonserver"
+    )
+    assert last_values(text, unit=1024) == {"tritonserver": 20}
+
+
+def test_a_legend_that_is_a_promql_expression():
+    header = 'Time,"sum(container_memory_rss_bytes{id!=""""}) by (pod)"'
+    assert last_values(log(header, lambda i, t: f"{t},{(i + 1) * MIB}")) == {"log": 20}
+
+
+def test_compute_apps_with_only_a_pid_and_no_header():
+    text = log("", *[lambda i, t, n=n: f"{t:{SMI}}.100, {4000 + n}, {i + 1 + n} MiB" for n in (0, 1)])
+    assert last_values(text) == {"pid 4000": 20, "pid 4001": 21}
+
+
 def test_docker_stats():
     trace = only(log("time,NAME,MEM USAGE / LIMIT,MEM %", lambda i, t: f"{t},triton,{i + 1}MiB / 2GiB,1.5%"))
     assert (trace.memory_bytes[-1], trace.limit_bytes[-1]) == (20 * MIB, 2 * GIB)

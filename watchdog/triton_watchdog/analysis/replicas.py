@@ -88,7 +88,7 @@ def _line(key: tuple[object, ...], members: list[tuple[PodSeries, Finding]], rep
         row = replace(row, name=f"{key[0]}: {lead.holder if key[1] == 'host' else 'gpu'} ({len(pods)} pods)")
     merged = replace(
         finding,
-        id="/".join(str(part) for part in key if part),
+        id=":".join(str(part) for part in (finding.kind, *key[:2], finding.driver, finding.suspect) if part),
         severity=max((member.severity for _, member in members), key=SEVERITY_RANK.__getitem__),
         summary=summary,
         since=min((member.since for _, member in members if member.since is not None), default=None),

@@ -7,7 +7,7 @@ import numpy as np
 
 from triton_watchdog.errors import UserError
 from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
-from triton_watchdog.readers.headings import Role, meaning
+from triton_watchdog.readers.headings import Role, meaning, words
 from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.naming import series_names
 from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
@@ -39,6 +39,11 @@ def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: lis
     passed_over = [quoted(s.name) for s in signals if s.name not in judged and _may_be_memory(s, memory[0])]
     if passed_over and not hints.columns:
         notes.append(f"judged {listed(map(quoted, judged), 3)}, not {listed(passed_over, 4)} (see --column)")
+    uncounted = [quoted(s.name) for s in by_role["other"] if "requests" in words(s.name) and not s.in_bytes]
+    if uncounted and not by_role["requests"]:
+        notes.append(
+            f"did not use {listed(uncounted, 3)}: head a running total of requests `requests:<model>`"
+        )
     return traces
 
 
@@ -130,7 +135,7 @@ def _limit(
     own = meaning(memory.name)
     for role in ("limit", "free"):
         usable = [s for s in by_role[role] if s.is_size and not s.problem and _same_holder(s, memory)]
-        matches = [signal for signal in usable if meaning(signal.name).subject == own.subject]
+        matches = [s for s in usable if meaning(s.name).subject == own.subject and s.name != memory.name]
         if not matches and role == "limit" and (own.role == "unknown" or len(usable) == 1):
             matches = [s for s in usable if not meaning(s.name).subject and "limit" in s.name.lower()]
         if own.is_process:  # a machine's or a GPU's total is not this process's limit

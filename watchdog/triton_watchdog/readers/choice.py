@@ -98,6 +98,8 @@ def _no_memory(signals: Sequence[Signal]) -> str:
             "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
             "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
         )
+    if not signals:
+        return "it has no column of numbers beside the time; each row needs a time and a size"
     if empty := [signal for signal in signals if signal.is_size and meaning(signal.name).role == "memory"]:
         return f"{_names(empty)} has no values"
     return f"it holds no size of memory in use; if one of these columns is, pass --column: {_names(signals)}"

@@ -30,7 +30,10 @@ def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     if index := next(filter(_is_index, whole), None):
         headings[index] = "index"
         whole.remove(index)
-    if whole and (sizes or len(whole) > 1) and _is_pid(whole[0], "process name" in headings.values()):
+    is_named = "process name" in headings.values() or bool(
+        whole and sizes and not index and cycles(whole[0].codes)
+    )
+    if whole and (sizes or len(whole) > 1) and _is_pid(whole[0], is_named):
         headings[whole[0]] = "pid"
     if len(sizes) == 2 and (total := _total(*sizes)):
         used = sizes[1] if total is sizes[0] else sizes[0]
@@ -47,9 +50,9 @@ def _is_index(column: Column) -> bool:
     return bool(np.nanmax(column.numbers.values, initial=0) < MAX_GPUS) and cycles(column.codes)
 
 
-def _is_pid(column: Column, has_process_names: bool) -> bool:
-    """Without a process name beside it, only its size tells a PID from MiB or degrees."""
-    least = 1 if has_process_names else 200_000
+def _is_pid(column: Column, is_expected: bool) -> bool:
+    """Where none is expected, only its size tells a PID from MiB or degrees."""
+    least = 1 if is_expected else 200_000
     values = column.numbers.values
     is_plausible = least <= np.nanmin(values, initial=2**22) and np.nanmax(values, initial=0) <= 2**22
     return bool(is_plausible) and len(column.cells) <= max(1, len(column.codes) / 10)

@@ -95,6 +95,7 @@ _KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
 }
 _PER_MODEL = re.compile(r"(requests|loads) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
 _POD_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*-(\d+|(?=[a-z]*\d)[a-z0-9]{5}|[a-f0-9]{6,10}-[a-z0-9]{5})")
+_MATCHERS = re.compile(r"\{[^{}]*\}")  # in a PromQL expression that serves as a legend
 _LABEL = re.compile(r'([\w.]+) ?[=:] ?(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
 
 
@@ -121,7 +122,7 @@ def meaning(heading: str) -> Meaning:
         return Meaning("requests" if per_model[1].lower() == "requests" else "loads", model=per_model[2])
     if _POD_NAME.fullmatch(heading):  # `triton-cpu-0` says nothing about a CPU
         return Meaning("unknown", subject=frozenset(words(heading)))
-    in_order = words(heading)
+    in_order = words(_MATCHERS.sub(" ", heading))
     found = frozenset(in_order)
     subject = found - _MEMORY - _USED - _LIMIT - _FREE - _FILLER - _SIZE_UNITS.keys()
     units = [word for word in in_order if word in _SIZE_UNITS and (word != "b" or "(b)" in heading.lower())]
@@ -142,7 +143,7 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
         return "limit"
     if found & _SIDE and (names_memory or has_unit or found <= _SIDE | _USED):
         return "side_memory"
-    return "memory" if names_memory or (has_unit and found & _USED) else "unknown"
+    return "memory" if names_memory or (has_unit and found & _USED) or found == {"used"} else "unknown"
 
 
 def time_rank(heading: str) -> int | None:

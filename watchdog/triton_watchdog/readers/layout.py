@@ -126,8 +126,13 @@ def _first_data_row(sample: list[Row], typical: list[Row]) -> int:
         for place, cells in enumerate(columns):
             if 2 * sum(map(test, cells)) > len(cells):
                 needed = min(len(columns), max(2, place + 1))
-                return next(i for i, row in enumerate(sample) if len(row) >= needed and test(row[place]))
+                is_data = (len(row) >= needed and test(row[place]) and _has_number(row) for row in sample)
+                return next((index for index, found in enumerate(is_data) if found), 0)
     return sample.index(typical[0])
+
+
+def _has_number(row: Row) -> bool:
+    return len(row) < 4 or any(is_number(cell) or is_missing(cell) for cell in row)
 
 
 def _spaced_headings(line: str, width: int, has_date: bool) -> Row:
@@ -169,7 +174,8 @@ def _may_be_header(row: Row, words: int, width: int) -> bool:
     """Not a title, and not a row of data. Columns may be headed by numbers, as in `Time,0,1`."""
     filled = sum(map(bool, row))
     is_wordy = 2 * words > filled or (words > 0 and time_rank(row[0]) == 0)
-    return is_wordy and 2 * filled >= width and not any(map(is_time, row))
+    is_stamped = any(map(is_time, row)) and words < max(3, 0.75 * filled)  # sar stamps its headers too
+    return is_wordy and 2 * filled >= width and not is_stamped
 
 
 def _is_units(row: Row) -> bool:

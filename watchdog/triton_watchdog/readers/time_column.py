@@ -56,6 +56,8 @@ def _named(table: Table, name: str) -> Column:
 
 
 def _likeliest(table: Table) -> Column | None:
+    if len(table.columns) == 1:
+        return None
     ranked = [(rank, column) for column in table.columns if (rank := _rank(column)) is not None]
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
@@ -82,8 +84,13 @@ def _rank(column: Column) -> tuple[bool, int, int] | None:
     if by_heading is None:
         is_plain = (column.numbers.units == NO_UNIT).all() and (values % PAGE).any()
         is_first = column.place <= 2 and runs_one_way
-        return (is_constant, 4, heading) if is_unix and is_plain and is_first else None
+        is_elapsed = not column.heading and column.place == 1 and _is_steady(steps)
+        return (is_constant, 4, heading) if (is_unix or is_elapsed) and is_plain and is_first else None
     return (is_constant, 1 if is_unix else 3, heading) if runs_one_way else None
+
+
+def _is_steady(steps: Floats) -> bool:
+    return len(steps) > 2 and bool(np.mean(np.abs(steps - np.median(steps)) < np.median(steps) / 5) > 0.9)
 
 
 def _from_numbers(column: Column, notes: list[str]) -> Floats:
