@@ -50,14 +50,16 @@ def smallest_visible_leak(all_series: Sequence[Exercised], confirm_after: float)
 
 
 def growth_per_request(series: Exercised) -> float:
-    """The slope of the low points after the warm-up, which leaves out garbage and requests in flight."""
+    """The median slope of the low points after the warm-up, which leaves out garbage and requests in flight."""
+    from scipy.stats import theilslopes  # slow to import, and only a budget needs it
+
     requests, memory = series.requests, series.trace.memory_bytes
     first = int(np.argmax(requests >= requests[-1] * WARM_UP_SHARE))
     stretches = np.array_split(np.arange(first, len(memory)), _STRETCHES)
     lows = [stretch[memory[stretch].argmin()] for stretch in stretches if len(stretch)]
     if np.ptp(requests[lows]) == 0:
         return 0
-    return float(np.polyfit(requests[lows], memory[lows], 1)[0])
+    return float(theilslopes(memory[lows], requests[lows]).slope)
 
 
 def _with_leak(series: Exercised, size: float) -> Trace:
