@@ -29,7 +29,7 @@ def test_healthy_growth_is_never_a_leak(name):
     assert not {"leak", "retention", "backlog"} & set(verdicts(report))
 
 
-@pytest.mark.parametrize("name", NOT_LEAKS.keys() - {"cache"})
+@pytest.mark.parametrize("name", sorted(NOT_LEAKS.keys() - {"cache"}))
 def test_healthy_growth_is_never_sustained(name):
     monitor = Monitor(CONFIRM)
     for sample in samples(trace(NOT_LEAKS[name], REQUESTS)):

@@ -208,7 +208,10 @@ def test_the_clock_steps_either_way(scene):
                 assert its_offset() == pytest.approx(offset, abs=120)
                 scene.carries_on()
         finally:
+            faked = daemon.pid
             restart()
+            for name in (f"faketime_shm_{faked}", f"sem.faketime_sem_{faked}"):  # libfaketime leaves these
+                Path("/dev/shm", name).unlink(missing_ok=True)
 
 
 @pytest.mark.slow

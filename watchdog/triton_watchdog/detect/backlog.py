@@ -8,6 +8,7 @@ from triton_watchdog.history.past import Past, Window
 
 _BINS = 12  # wide enough that memory may run a little ahead of the count, or behind it
 _AGREEMENT = 0.8  # the cosine between changes of memory and changes of the queue
+_LAGS = (0, 0.5, 1)  # in bins: a queue estimated from finished requests is late by their latency
 
 
 def bytes_per_queued(past: Past, start: float, recent: Window, known: float | None) -> float | None:
@@ -23,9 +24,13 @@ def _fit(window: Window) -> float | None:
     known = ~np.isnan(window.pending)
     if np.count_nonzero(known) < _BINS / 2:
         return None
-    queue, memory = changes(window.pending[known]), changes(window.mean[known])
-    if np.ptp(window.pending[known]) < QUEUE:
+    pending, held = window.pending[known], window.mean[known]
+    if np.ptp(pending) < QUEUE:
         return None
-    together = float(queue @ memory)
-    follows = together > _AGREEMENT * np.sqrt((queue @ queue) * (memory @ memory))
-    return together / float(queue @ queue) if follows else None
+    queue, bins = changes(pending), np.arange(len(held))
+    for lag in _LAGS:
+        memory = changes(np.interp(bins - lag, bins, held))
+        together = float(queue @ memory)
+        if together > _AGREEMENT * np.sqrt((queue @ queue) * (memory @ memory)):
+            return together / float(queue @ queue)
+    return None

@@ -207,5 +207,5 @@ def _slopes(series: SeriesReport) -> list[str]:
         if slope is not None
     ]
     holds = f"Holds {format_size(series.memory_bytes)}" if series.memory_bytes is not None else ""
-    line = "; ".join(filter(None, (holds, known and f"grows {' and '.join(known)}")))
+    line = "; ".join(filter(None, (holds, f"grows {' and '.join(known)}" if known else "")))
     return [f"{line[0].upper()}{line[1:]}."] if line else []

@@ -123,7 +123,7 @@ class ActivityTracker:
         self._has_queue_metric |= queues is not None
         if triton and counted and not self._has_queue_metric:
             queues = self._estimated_queues(triton)
-        self.pending = None if queues is None else sum(queues.values())
+        self.pending = None if queues is None else round(sum(queues.values()), 1)
         states = _states(triton.index if triton else None)
         self.statuses = tuple(
             ModelStatus(

@@ -33,9 +33,11 @@ _LOSSES = {
 class TritonSampler:
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
-        self._headers = header_values(settings.triton_header)
+        # A load blocks the HTTP thread that it lands on, and with it every connection kept open there.
+        self._headers = {**header_values(settings.triton_header), "Connection": "close"}
         self._client: Any = None
         self._cycle = 0
+        self._is_unsettled = False
         self._last = TritonSample(None, None)
         self._configs: dict[str, ModelConfig | None] = {}
         self._gaps: dict[str, Gap] = {}
@@ -63,16 +65,16 @@ class TritonSampler:
 
     def _sample(self, fresh: bool) -> TritonSample:
         last = self._last
+        self._is_unsettled = any(entry.failed or entry.in_transition for entry in last.index or ())
         stats = self._statistics()
         loaded = _loaded_since(last.stats, stats)
         changed = bool(loaded) or stats is None or stats.keys() != (last.stats or {}).keys()
-        unsettled = any(entry.failed or entry.in_transition for entry in last.index or ())
         routine = fresh or self._cycle % INDEX_EVERY == 0
         version, index, regions = last.version, last.index, last.shm_regions
         if routine or changed:
             version = self._permitted("metadata", self._version)
             regions = self._regions()
-        if routine or changed or unsettled:
+        if routine or changed or self._is_unsettled:
             index = self._permitted("model-repository", self._index)
         if stats is not None:
             everything = fresh or self._cycle % CONFIGS_EVERY == 0
@@ -82,24 +84,23 @@ class TritonSampler:
 
     def _statistics(self) -> dict[str, ModelStats] | None:
         try:
-            reply = self._client.get_inference_statistics(headers=self._headers)
+            return _summed(self._client.get_inference_statistics(headers=self._headers))
         except InferenceServerException as error:
-            if error.status() == "400" and self._last.stats is not None:
-                return None  # the call for all models can fail while one of them unloads
-            raise
-        sums: dict[str, list[int]] = {}
-        for model in reply["model_stats"]:
-            succeeded, failed = (model["inference_stats"][key] for key in ("success", "fail"))
-            numbers = (succeeded["count"], failed["count"], succeeded["ns"] + failed["ns"])
-            if not all(isinstance(number, int) and 0 <= number < 2**65 for number in numbers):
-                raise ValueError("not a count")
-            before = sums.get(_name(model), [0, 0, 0])
-            sums[_name(model)] = [total + number for total, number in zip(before, numbers, strict=True)]
-        if len(sums) > MAX_MODELS:
-            raise SourceError(
-                f"Triton serves more than {MAX_MODELS} models.", "Spread them over more servers."
-            )
-        return {name: ModelStats(good, bad, nanos / 1e9) for name, (good, bad, nanos) in sums.items()}
+            if error.status() != "400":
+                raise
+        # The call for all models fails while any one unloads, which can take many minutes.
+        index = self._permitted("model-repository", self._index)
+        if index is None:
+            return None
+        stats: dict[str, ModelStats] = {}
+        before = self._last.stats or {}
+        for name in {entry.name for entry in index if entry.state == "READY"}:
+            try:
+                stats |= _summed(self._client.get_inference_statistics(name, headers=self._headers))
+            except InferenceServerException:
+                stats |= {name: before[name]} if name in before else {}
+        self._is_unsettled = True
+        return stats
 
     def _version(self) -> str:
         return str(self._client.get_server_metadata(headers=self._headers)["version"])[:MAX_NAME]
@@ -159,6 +160,21 @@ class TritonSampler:
         message = without_secrets(str(error.message()), self._settings).rpartition("\nresponse: ")[2]
         fix = _HEADER_FIX if error.status() in ("401", "403") else "Check that --triton-url leads to Triton."
         return SourceError(f"Triton's statistics answered {error.status()}: {message[:150]}", fix)
+
+
+def _summed(reply: Mapping[str, Any]) -> dict[str, ModelStats]:
+    """Each model's counters over all its versions."""
+    sums: dict[str, list[int]] = {}
+    for model in reply["model_stats"]:
+        succeeded, failed = (model["inference_stats"][key] for key in ("success", "fail"))
+        numbers = (succeeded["count"], failed["count"], succeeded["ns"] + failed["ns"])
+        if not all(isinstance(number, int) and 0 <= number < 2**65 for number in numbers):
+            raise ValueError("not a count")
+        before = sums.get(_name(model), [0, 0, 0])
+        sums[_name(model)] = [total + number for total, number in zip(before, numbers, strict=True)]
+    if len(sums) > MAX_MODELS:
+        raise SourceError(f"Triton serves more than {MAX_MODELS} models.", "Spread them over more servers.")
+    return {name: ModelStats(good, bad, nanos / 1e9) for name, (good, bad, nanos) in sums.items()}
 
 
 def _name(item: Mapping[str, Any]) -> str:
