@@ -1,6 +1,6 @@
 """Memory left behind by loads, and a model that never finishes unloading."""
 
-import random
+import itertools
 import threading
 import time
 from contextlib import contextmanager
@@ -27,8 +27,8 @@ def leaves_behind(nvml, ledger, size):
 
 @contextmanager
 def cycling(triton, model):
-    """Loads and unloads at uneven times, as a model manager does."""
-    stop, pauses = threading.Event(), random.Random(1)
+    """Loads and unloads in spells, as a model manager does. At an even pace, time would explain as much."""
+    stop, pauses = threading.Event(), itertools.cycle([1.5, 1.5, 1.5, 1.5, 16])
 
     def work():
         while not stop.is_set():
@@ -36,7 +36,7 @@ def cycling(triton, model):
                 stop.wait(2)
                 triton.unload(model)
                 wait_for(lambda: triton.index()[model] == "UNAVAILABLE", what="the unload")
-            stop.wait(pauses.uniform(1.5, 6))
+            stop.wait(next(pauses))
 
     thread = threading.Thread(target=work)
     thread.start()

@@ -190,7 +190,7 @@ def test_the_clock_steps_either_way(scene):
         return parsedate_to_datetime(daemon.get("/healthz").headers["Date"]).timestamp() - time.time()
 
     def restart(*wrapper):
-        assert daemon.stop(60) == 0
+        daemon.kill()  # libfaketime breaks time.sleep, which an orderly stop may call
         scene.wrapper[:] = wrapper
         daemon.start()
 

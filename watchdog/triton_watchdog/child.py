@@ -72,6 +72,7 @@ class Child:
 
 def interrupt_on_termination() -> None:
     """Makes SIGTERM and a closed terminal run the same clean-up as Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` starts a command deaf to it
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
