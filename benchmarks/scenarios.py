@@ -152,6 +152,20 @@ def long_overload(rng: Rng) -> Simulation:
 
 
 @family
+def overload_without_counts(rng: Rng) -> Simulation:
+    s = Simulation(rng).queue_up(4, 30 * MINUTE, 50 * MINUTE)
+    return s.add(s.pending * s.between(0.2, 2) * MIB).without_counts()
+
+
+@family
+def collections_grow_rare(rng: Rng) -> Simulation:
+    """Later cycles outlast `confirm_after`. A first one that did could not be told from a leak."""
+    s = Simulation(rng, hours=48, step=60)
+    period = np.geomspace(10 * MINUTE, rng.uniform(40, 90) * MINUTE, len(s.time))
+    return s.add(np.cumsum(s.step / period) % 1 * s.between(100, 2000) * MIB)
+
+
+@family
 def pool_doubles(rng: Rng) -> Simulation:
     s = Simulation(rng, noise=False)
     served = s.served()

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tests.detect.traces import BASE, CONFIRM, START, first, judged, seconds, served, three_models, verdicts
+from triton_watchdog.detect.cause import name_cause
+from triton_watchdog.detect.state import Term
 from triton_watchdog.monitor import replay
 from triton_watchdog.samples import Trace
 from triton_watchdog.units import DAY, GIB, HOUR, KIB, MIB
@@ -79,7 +81,7 @@ def test_a_leak_ends_when_its_model_goes_on_without_growth():
     requests = three_models(300)
     report = judged(EACH * np.minimum(requests["stream"], requests["stream"][90]), requests)
     assert verdicts(report)[-2:] == ["leak", "stable"]
-    assert 90 < report.since - START < 180
+    assert 90 < report.since - START < 90 + 4 * CONFIRM
     assert (report.suspect, report.bytes_per_hour, report.sustained) == (None, None, False)
 
 
@@ -121,3 +123,25 @@ def test_fast_growth_is_sustained_before_it_can_be_confirmed():
     report = judged(20 * MIB * seconds(20), limit_bytes=np.full(20, BASE + 580 * MIB))
     assert (report.verdict, report.sustained) == ("warming_up", True)
     assert report.seconds_to_limit == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("share", "suspect"), [(0.01, None), (0.9, "embed")])
+def test_where_all_requests_fit_best_only_a_model_with_most_of_them_is_named(share, suspect):
+    every, one = Term("requests", ("embed", "rank"), EACH), Term("requests", ("embed",), EACH / share)
+    cause, _ = name_cause([every], 1, [every, one], counted=True)
+    assert (cause.driver, cause.suspect) == ("requests", suspect)
+
+
+@pytest.mark.parametrize("life", range(3 * 3600, 3 * 3600 + 150, 30))
+def test_a_crash_loop_without_counts_is_one_leak_wherever_the_crash_falls(life):
+    time = np.arange(0, 4 * life, 30.0)
+    report = replay(Trace("log", START + time, 16 * GIB + time % life * GIB / HOUR), 1800)
+    assert verdicts(report).count("leak") == 1
+    assert report.verdict == "leak"
+
+
+def test_a_flush_of_part_of_a_leak_does_not_end_it():
+    time = seconds(400)
+    report = judged(MIB * (time + 2 * (time % 100) * (time > 100)), three_models(400))
+    assert verdicts(report).count("leak") == 1
+    assert report.verdict == "leak"

@@ -18,10 +18,14 @@ def name_cause(
     # One model is a simpler story than all of them. And while time is only one of several stories, it is
     # not the one to follow: a pause in traffic would then look like the end of the leak.
     lead = min(plausible, key=lambda term: (term.driver == "time", len(term.models) > 1))
+    if len(plausible[0].models) > 1 and plausible[0].bytes_each < _DOMINANT * lead.bytes_each:
+        lead = plausible[0]  # unless all fit best, and the one is a small part of them
     driver = lead.driver if all(term.driver == lead.driver for term in plausible) else None
     if driver == "time" and not counted:
         driver = None
-    alike = [term for term in plausible if term.driver == lead.driver and len(term.models) == 1] or [lead]
+    alike = [
+        term for term in plausible if term.driver == lead.driver and len(term.models) == len(lead.models)
+    ]
     others = [term for term in terms[1:] if (term.driver, term.models) != (lead.driver, lead.models)]
     if len(others) < len(terms) - 1:
         lead, others = terms[0], list(terms[1:])

@@ -62,9 +62,11 @@ def _is_over(view: View, state: State, past: Past, beat: Beat) -> bool:
     assert state.growth and state.first_proof
     lasted = max(state.growth.end - max(state.first_proof.start, state.born), 0)
     if view.counted:
-        wait = min(lasted / 3, _LONGEST_WAIT * beat.confirm_after)
+        wait = min(lasted * 3 / 4, _LONGEST_WAIT * beat.confirm_after)
     else:
-        wait = min(lasted * 3 / 4, _LONGEST_BLIND_WAIT * beat.confirm_after)
+        wait = min(
+            max(lasted * 3 / 2, _LONGEST_WAIT * beat.confirm_after), _LONGEST_BLIND_WAIT * beat.confirm_after
+        )
     if view.time[-1] - view.time[0] < wait or not leak.has_stopped(view, state.growth, state.first_proof):
         return False
     # A pause proves nothing if memory has fallen by as much before, for reasons unknown.
@@ -75,10 +77,15 @@ def _is_over(view: View, state: State, past: Past, beat: Beat) -> bool:
 def _was_undone(state: State, past: Past, beat: Beat) -> bool:
     assert state.growth and state.first_proof
     recent = past.window(max(state.born, past.now - beat.confirm_after))
-    enough = _UNDONE * max(state.growth.bytes, state.first_proof.bytes)
+    growth = state.growth
+    origin = (
+        min(growth.level, state.first_proof.level) if state.first_proof.start >= state.born else growth.level
+    )
+    leaked = growth.level + growth.bytes - origin
+    enough = _UNDONE * max(leaked, state.first_proof.bytes)
     if not beat.every(2) or len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
         return False
-    if recent.high[-1] > state.growth.level + (1 - _UNDONE) * state.growth.bytes:
+    if recent.high[-1] > origin + (1 - _UNDONE) * leaked:
         return False
     return review(past, state.born, _since(state.growth, state, past)).given_back >= enough
 

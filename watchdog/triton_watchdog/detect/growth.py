@@ -26,6 +26,7 @@ _PAGE = 4 * KIB
 _LAGS = np.array([0.5, 2, 6])  # in bins
 # The share of the unexplained variance that a column must remove to enter the fit.
 _LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
+_LOAD_ERROR = 0.015
 # A narrow window is trusted only if memory rose by several times its deepest fall; one this many times
 # `confirm_after` wide, by just as much; and so on.
 _CALM_UNTIL = 4
@@ -54,8 +55,7 @@ def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None
     if len(window) < FEWEST_BINS or not _rose(window, calm) or not _is_dense(window):
         return None
     view = View.of(window)
-    options, clocks = signals.clocks(view)
-    regression = fit(view, clocks)
+    options, clocks, regression = _fit_clocks(view)
     drivers, load, steps = regression.groups
     shares = regression.weights[drivers] * (clocks[-1] - clocks[0])
     lead, grown = int(shares.argmax()), float(shares.sum())
@@ -65,6 +65,8 @@ def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None
     trend = regression.part(drivers)
     unexplained = view.memory - regression.part(load) - regression.part(steps)
     wobble = wobble_of(unexplained - trend, len(regression.chosen))
+    # Load is never explained exactly, and where it rose with the trend, the error looks like growth.
+    wobble = float(np.hypot(wobble, _LOAD_ERROR * max(changes(regression.part(load)).sum(), 0)))
     if grown < VISIBLE * wobble or not _is_spread(trend - trend[0], unexplained):
         return None
     net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * regression.part(steps)[-1])
@@ -89,6 +91,18 @@ def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None
         idle_per_second=idle,
         loaded_per_second=loaded,
     )
+
+
+def _fit_clocks(view: View) -> tuple[list[Term], Floats, Regression]:
+    """The sum of all models is often the best single clock, and would then hide that only two of them leak."""
+    options, clocks = signals.clocks(view)
+    regression = fit(view, clocks)
+    single = [i for i, option in enumerate(options) if len(option.models) <= 1]
+    if regression.chosen[-1] not in single:
+        apart = fit(view, clocks[:, single])
+        if apart.misfit < _SECOND_DRIVER_WORTH * regression.misfit:
+            return [options[i] for i in single], clocks[:, single], apart
+    return options, clocks, regression
 
 
 def fit(view: View, clocks: Floats) -> Regression:

@@ -1,6 +1,6 @@
 """Holds one window's growth against the whole life of the process, where healthy growth gives itself away."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,14 +15,15 @@ from triton_watchdog.samples import Floats
 _BINS, _WIDENING = 32, 1 / 24  # bins in the window, and how they widen with age before it
 _LAGS = np.array([0.4, 1.5, 5, 14])  # in the newest bins
 _LOAD_WORTH, _CURVE_WORTH, _STEP_WORTH = 0.08, 0.1, 0.25
-_INFANCY = (
-    0.15  # this share of a life is left out: a warm-up is so large that its misfit would drown the rest
-)
+# This share of a life is left out: a warm-up is so large that its misfit would drown the rest.
+_INFANCY = 0.15
 _PERSISTENCE = (0.5, 0.9)  # the noise of the window is taken to hold for the whole life, within these bounds
 _MOST_COLUMNS = 14
+_ARRIVAL = 3  # times the growth
 
 _LASTING = 0.7  # the share of the rise that must be left once slowing curves have had their say
 _STRAIGHTER = 3  # standard errors by which a straight line must beat every curve that clearly slows
+_IF_EVEN = (2.5, 1.2)  # where no clock shows slowing: those errors, and how much worse curves alone must fit
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,32 @@ class Review:
 
 
 def review(past: Past, born: float, growth: Growth) -> Review:
-    view = View.of(past.window(born, growth.seconds / _BINS, _WIDENING))
+    view = _life(past, born, growth)
+    whole = _review(view, growth)
+    arrival = None if whole.slowing else _arrival(view, growth)
+    if arrival is None:
+        return whole
+    return replace(whole, slowing=_review(_life(past, arrival, growth), growth).slowing)
+
+
+def _life(past: Past, born: float, growth: Growth) -> View:
+    return View.of(past.window(born, growth.seconds / _BINS, _WIDENING))
+
+
+def _arrival(view: View, growth: Growth) -> float | None:
+    """When memory last jumped by far more than the growth since. A new model warms up from there."""
+    floor, time = view.window.low, view.window.first_time
+    jumps = np.minimum.accumulate(floor[::-1])[::-1][2:] - floor[:-2]
+    (found,) = ((jumps > _ARRIVAL * growth.bytes) & (time[2:] < growth.start + growth.seconds / 4)).nonzero()
+    if not len(found):
+        return None
+    first = found[-1]
+    while first - 1 in found:  # one jump shows in several bins
+        first -= 1
+    return float(time[first + 2]) if first else None
+
+
+def _review(view: View, growth: Growth) -> Review:
     clock = view.progress(growth.terms)
     began = float(np.interp(growth.start, view.time, clock))
     ages = [clock, *slowing.ages(view)]
@@ -60,15 +86,17 @@ def review(past: Past, born: float, growth: Growth) -> Review:
     level = unloaded - regression.part(steps)
     if lasting < _LASTING * max(rise, growth.bytes) or slowing.has_slowed(clock, unloaded, level, growth):
         return Review(rise, falls, slowing=True)
-    # A curve of one clock can pass for a line of another, so any clock that shows slowing gets a hearing.
-    rivals = ages[2:] if growth.cause.driver else ages[1:]
-    if not view.counted or all(slowing.keeps_pace(age[mature], level) for age in (ages[0], *rivals)):
+    if not view.counted:
         return Review(rise, falls, slowing=False)
+    # A curve of one clock can pass for a line of another, so any clock that shows slowing raises the bar.
+    rivals = ages[2:] if growth.cause.driver else ages[1:]
+    even = all(slowing.keeps_pace(age[mature], level) for age in (ages[0], *rivals))
+    errors, cheaper = _IF_EVEN if even else (_STRAIGHTER, 1 + _STRAIGHTER**2 / len(time))
     line = int(regression.weights[lines].argmax())
-    if regression.certainty(line, bends.start + clearly_slowing) < _STRAIGHTER:
+    if regression.certainty(line, bends.start + clearly_slowing) < errors:
         return Review(rise, falls, slowing=True)
     healthy = _fit(memory, curves[:, clearly_slowing], load, curves[:, clearly_slowing], growth)
-    return Review(rise, falls, _cost(healthy) < _cost(regression) * (1 + _STRAIGHTER**2 / len(time)))
+    return Review(rise, falls, _cost(healthy) < _cost(regression) * cheaper)
 
 
 def _fit(memory: Floats, leads: Floats, load: Floats, curves: Floats, growth: Growth) -> Regression:

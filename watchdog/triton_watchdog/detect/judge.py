@@ -19,7 +19,7 @@ _BEATS_TO_SEEK_RETENTION = 4
 def judge(state: State, past: Past, beat: Beat, knows_process: bool) -> State:
     """`knows_process` says that `past.born` can be relied on; otherwise restarts are inferred."""
     recent = past.window(max(past.row_at(beat.began), state.born))
-    born = past.born if knows_process else life.inferred_birth(recent, state)
+    born = past.born if knows_process else life.inferred_birth(past, recent, state)
     if born is not None and born > state.born:
         state = _reborn(state, born, surely=knows_process or bool(recent.counted.any()))
         recent = past.window(born)
@@ -48,7 +48,8 @@ def _seek_growth(state: State, past: Past, beat: Beat) -> State:
     found = [growth for growth in found if leak.is_visible(growth, beat.confirm_after)]
 
     def could_confirm(growth: Growth) -> bool:
-        return growth.lasted >= beat.confirm_after and leak.is_clear(growth, beat.confirm_after)
+        lasted = leak.has_lasted(growth, state.born, beat.confirm_after)
+        return lasted and leak.is_clear(growth, beat.confirm_after)
 
     best: tuple[bool, Growth] | None = None
     for growth in sorted(

@@ -5,29 +5,35 @@ from dataclasses import replace
 from triton_watchdog.detect.growth import least_growth
 from triton_watchdog.detect.signals import changes, model_changes
 from triton_watchdog.detect.state import State
-from triton_watchdog.history.past import Window
+from triton_watchdog.history.past import Past, Window
 
 _COLLAPSE = 0.5  # with nothing else to go by, losing this share of memory at once is a restart
 
 
-def inferred_birth(recent: Window, state: State) -> float | None:
+def inferred_birth(past: Past, recent: Window, state: State) -> float | None:
     """When a new process began, in a series that does not say which process holds it."""
     if len(recent) < 2:
         return None
-    if recent.counted.any():
-        if not recent.restarts.any():
-            return None
-        # Request counts also begin again when a model is reloaded, but then its memory stays.
-        shrank = recent.low < recent.low[0] - least_growth(recent.low[0])
-        unloaded = changes(recent.loads.last.sum(axis=1)) == 0
-        restarted = (recent.restarts > 0) & unloaded & (shrank | (recent.resets > 1))
-    else:
-        fall = _COLLAPSE * recent.low[:-1]
-        if state.verdict == "leak" and state.growth:
-            fall = fall.clip(max=max(_COLLAPSE * state.growth.bytes, 10 * state.growth.wobble))
-        restarted = changes(recent.low) < 0
-        restarted[1:] &= recent.low[:-1] - recent.low[1:] > fall
+    if not recent.counted.any():
+        # From the row before, since the first one may already hold the fall.
+        return _collapse(past.window(max(past.row_at(recent.first_time[0] - 1e-6), state.born)), state)
+    if not recent.restarts.any():
+        return None
+    # Request counts also begin again when a model is reloaded, but then its memory stays.
+    shrank = recent.low < recent.low[0] - least_growth(recent.low[0])
+    unloaded = changes(recent.loads.last.sum(axis=1)) == 0
+    restarted = (recent.restarts > 0) & unloaded & (shrank | (recent.resets > 1))
     return float(recent.last_time[restarted][-1]) if restarted.any() else None
+
+
+def _collapse(window: Window, state: State) -> float | None:
+    """When memory last lost half of itself at once, or half of a leak. Garbage falls too, but not as low."""
+    before, after = window.low[:-1], window.low[1:]
+    fell = before - after > _COLLAPSE * before
+    if state.verdict == "leak" and (growth := state.growth):
+        half = _COLLAPSE * growth.bytes
+        fell |= (before - after > max(half, 10 * growth.wobble)) & (after < growth.level + half)
+    return float(window.last_time[1:][fell][-1]) if fell.any() else None
 
 
 def with_loaded_level(state: State, recent: Window) -> State:
