@@ -15,6 +15,8 @@ from triton_watchdog.samples import Floats
 Kind = Literal["memory", "requests", "loads"]
 Key = tuple[Kind, str]
 
+_DUST = 1e-6
+
 
 @dataclass(slots=True)
 class Layout:
@@ -110,5 +112,5 @@ class History:
 
 
 def _plausible(values: Floats) -> Floats:
-    """No count of bytes or requests is negative or passes 64 bits."""
-    return np.where((values >= 0) & (values < 2.0**64), values, np.nan)
+    """No count of bytes or requests is negative or passes 64 bits. Dust would overflow what is divided by it."""
+    return np.where((values >= 0) & (values < 2.0**64), np.where(values < _DUST, 0, values), np.nan)
