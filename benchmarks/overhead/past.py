@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from triton_watchdog.config.server import ServerSettings
-from triton_watchdog.detect.state import BEATS_TO_CONFIRM
+from triton_watchdog.detect.beat import BEATS_TO_CONFIRM
 from triton_watchdog.history.store import Store
 from triton_watchdog.history.table import KEEP, ROWS_PER_DOUBLING
 from triton_watchdog.samplers.observation import ModelStats, Observation

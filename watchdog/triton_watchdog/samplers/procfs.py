@@ -3,6 +3,7 @@
 psutil offers neither RssAnon nor start ticks, and walks the whole table to find children.
 """
 
+import math
 import os
 import re
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 MAX_COMMAND_LINE = 32768
 LONGEST_TRUST = 60  # seconds for which an entry is believed without reading it again
 
+_KERNEL_THREAD = 0x00200000  # PF_KTHREAD, in the flags of /proc/PID/stat
 _MEMORY_LINE = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
 
 
@@ -24,6 +26,7 @@ class Entry:
     start_ticks: int
     zombie: bool
     arguments: tuple[str, ...]  # a zombie keeps those it was last seen with
+    is_kernel_thread: bool = False
 
     @property
     def identity(self) -> tuple[int, int]:
@@ -59,7 +62,7 @@ class ProcessTable:
         self._children: dict[int, list[Entry]] = {}
 
     def scan(self, *, fresh: bool) -> None:
-        """Young processes are read often, since they may yet exec; old ones about once a minute."""
+        """Young processes are read often, since they may yet exec; old ones once a minute; the kernel's once."""
         now, cache = time.monotonic(), {}
         with os.scandir(self.root) as listing:
             folders = [(int(item.name), item.inode()) for item in listing if item.name.isdigit()]
@@ -70,7 +73,8 @@ class ProcessTable:
                 cache[pid] = known
             elif entry := self._read(pid, known.entry if known else None):
                 first = known.first_seen if known and known.entry.identity == entry.identity else now
-                cache[pid] = _Cached(entry, inode, first, now + min(now - first, LONGEST_TRUST))
+                trust = math.inf if entry.is_kernel_thread else min(now - first, LONGEST_TRUST)
+                cache[pid] = _Cached(entry, inode, first, now + trust)
         self._cache = cache
         self.entries = {pid: known.entry for pid, known in cache.items()}
         self._children = defaultdict(list)
@@ -105,6 +109,7 @@ class ProcessTable:
             head, _, tail = read_small(f"{self.root}/{pid}/stat").rpartition(b")")
             fields = tail.split()
             state, parent, start_ticks = fields[0], int(fields[1]), int(fields[19])
+            is_kernel_thread = bool(int(fields[6]) & _KERNEL_THREAD)
             command = read_small(f"{self.root}/{pid}/cmdline", MAX_COMMAND_LINE)
         except (OSError, ValueError, IndexError):
             return None
@@ -112,4 +117,4 @@ class ProcessTable:
         if not arguments and before and before.start_ticks == start_ticks:
             arguments = before.arguments
         name = head.partition(b"(")[2].decode(errors="replace")
-        return Entry(pid, parent, name, start_ticks, state in (b"Z", b"X"), arguments)
+        return Entry(pid, parent, name, start_ticks, state in (b"Z", b"X"), arguments, is_kernel_thread)
