@@ -1,7 +1,9 @@
 """NVML as it really is, through the real binding."""
 
+import ctypes.util
 import os
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -138,3 +140,17 @@ def test_the_daemon_reports_a_lost_gpu_and_stops_on_sigterm_while_nvml_hangs(tmp
         assert daemon.stop() == 0
         assert '"stopped"' in daemon.log()
         wait_for(lambda: not probe.is_running() or probe.status() == "zombie", what="the NVML process to end")
+
+
+@pytest.mark.skipif(ctypes.util.find_library("nvidia-ml") is not None, reason="this machine has NVML")
+def test_no_child_is_started_again_until_the_library_appears(make, monkeypatch):
+    monkeypatch.setattr(nvml_module, "LONGEST_RETRY_SECONDS", 0)
+    with closing(NvmlSampler()) as sampler:
+        with pytest.raises(SourceError, match="Not Found"):
+            sampler.sample(fresh=False)
+        nvml, _ = make()  # a child would now find it, but this process cannot
+        with pytest.raises(SourceError, match="Not Found"):
+            sampler.sample(fresh=False)
+        monkeypatch.setattr(nvml_module, "LIBRARY", "libc.so.6")
+        nvml.set(FakeGpu(used=GIB))
+        assert sampler.sample(fresh=False).gpus[0].memory.used == GIB

@@ -1,6 +1,7 @@
 """GPU memory from NVML, through a child process that can be abandoned when the driver hangs."""
 
 import contextlib
+import ctypes
 import json
 import select
 import subprocess
@@ -12,6 +13,7 @@ from typing import Any
 from triton_watchdog.samplers.observation import Gpu, GpuSample, Usage
 from triton_watchdog.samplers.source import SourceError
 
+LIBRARY = "libnvidia-ml.so.1"
 ANSWER_SECONDS = 5
 FIRST_ANSWER_SECONDS = 30  # initialising eight GPUs without persistence mode is slow
 LONGEST_RETRY_SECONDS = 300
@@ -34,6 +36,7 @@ class NvmlSampler:
         self._child: subprocess.Popen[bytes] | None = None
         self._abandoned: list[subprocess.Popen[bytes]] = []
         self._error: SourceError | None = None
+        self._lacks_library = False
         self._retry_at = 0.0
         self._retry_seconds = 1.0
         self._known: dict[str, Gpu] = {}
@@ -41,6 +44,8 @@ class NvmlSampler:
     def sample(self, *, fresh: bool) -> GpuSample:
         self._abandoned = [child for child in self._abandoned if child.poll() is None]
         if self._error and (time.monotonic() < self._retry_at or len(self._abandoned) >= MAX_UNKILLABLE):
+            raise self._error.with_traceback(None)
+        if self._error and self._lacks_library and not _library_loads():
             raise self._error.with_traceback(None)
         try:
             reply = self._ask()
@@ -87,6 +92,7 @@ class NvmlSampler:
             reply = json.loads(answers.readline())
         except (OSError, ValueError):
             raise SourceError("The process that calls NVML crashed.", _FAULT_FIX) from None
+        self._lacks_library = reply.get("no_library", False)
         if reply.get("absent"):
             raise SourceError(f"{reply['error']}.", _ABSENT_FIX, "missing")
         if "error" in reply:
@@ -108,6 +114,15 @@ class NvmlSampler:
                 gpus[f"index-{index}"] = _gpu(nameless[index] | {"uuid": f"index-{index}"})
         self._known = {uuid: gpu for uuid, gpu in gpus.items() if not uuid.startswith("index-")}
         return tuple(gpus.values())
+
+
+def _library_loads() -> bool:
+    """Far cheaper than starting a child to find out. Nothing in the library is called."""
+    try:
+        ctypes.CDLL(LIBRARY)
+    except OSError:
+        return False
+    return True
 
 
 def _gpu(item: dict[str, Any]) -> Gpu:

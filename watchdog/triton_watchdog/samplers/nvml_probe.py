@@ -31,7 +31,8 @@ def main() -> None:
             gpus = [gpu for index in range(pynvml.nvmlDeviceGetCount()) for gpu in _devices_at(index)]
             _reply({"driver": pynvml.nvmlSystemGetDriverVersion(), "gpus": gpus})
     except pynvml.NVMLError as error:
-        _reply({"error": str(error), "absent": error.value in _ABSENT})
+        no_library = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+        _reply({"error": str(error), "absent": error.value in _ABSENT, "no_library": no_library})
 
 
 def _reply(message: dict[str, Any]) -> None:
