@@ -30,8 +30,8 @@ def memory(pid: int, field: str = "VmRSS") -> int:
 
 
 def scrape(url: str) -> str:
-    """As Prometheus does: on a connection that stays open, and compressed if the server will."""
-    reply = urllib3.request("GET", url, headers={"Accept-Encoding": "gzip"}, timeout=INTERVAL, retries=False)
+    """As Prometheus does: on a connection that stays open, again if that has just closed, and compressed."""
+    reply = urllib3.request("GET", url, headers={"Accept-Encoding": "gzip"}, timeout=INTERVAL, retries=1)
     if reply.status != 200:
         raise RuntimeError(f"{url} answered {reply.status}")
     return reply.data.decode()

@@ -153,4 +153,4 @@ def test_no_child_is_started_again_until_the_library_appears(make, monkeypatch):
             sampler.sample(fresh=False)
         monkeypatch.setattr(nvml_module, "LIBRARY", "libc.so.6")
         nvml.set(FakeGpu(used=GIB))
-        assert sampler.sample(fresh=False).gpus[0].memory.used == GIB
+        assert sampler.sample(fresh=False).gpus[0].memory == Usage(GIB, 80 * GIB)
