@@ -118,7 +118,7 @@ def test_figures_read_as_people_say_them():
         "16 GiB",
         "0 B",
     ]
-    assert [format_duration(time) for time in (40, 1500, 25714, 3e5)] == ["40 s", "25 min", "7 h", "3 days"]
+    assert [format_duration(time) for time in (90, 1500, 25714, 3e5)] == ["90 s", "25 min", "7 h", "3 days"]
 
 
 def test_the_settings_reference_is_current():

@@ -41,7 +41,7 @@ def format_size(size: float) -> str:
 
 def format_duration(seconds: float) -> str:
     """Rounded as a forecast should be: `40 s`, `25 min`, `7 h`, `3 days`."""
-    if seconds < 90:
+    if seconds < 2 * MINUTE:
         return f"{seconds:.0f} s"
     if seconds < 90 * MINUTE:
         return f"{seconds / MINUTE:.0f} min"
