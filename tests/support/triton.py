@@ -59,6 +59,17 @@ class Triton(Server):
                     return process.pid
         return first.pid
 
+    def close(self):
+        """Also ends the ranks of mpirun, which leave its process group."""
+        family = []
+        if self.running:
+            with suppress(psutil.Error):
+                family = psutil.Process(super().pid).children(recursive=True)
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        super().close()
+
     def log(self):
         """Everything that it has printed, over all its starts."""
         return self.log_path.read_text(errors="replace")
