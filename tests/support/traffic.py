@@ -45,6 +45,7 @@ class StreamSender:
         try:
             if not self._client:
                 self._open()
+            self._responses = 0
             self._client.async_stream_infer(self._model, [self._input], enable_empty_final_response=True)
             error = self._outcomes.get(timeout=REQUEST_SECONDS)
         except (self._grpc.InferenceServerException, queue.Empty) as raised:
@@ -52,7 +53,7 @@ class StreamSender:
         if error is None:
             return None
         self.close()
-        return str(error) or "no reply"
+        return str(error) or f"no final response after {self._responses} others"
 
     def close(self):
         client, self._client = self._client, None
@@ -66,6 +67,8 @@ class StreamSender:
         def on_response(result, error):
             if error or result.get_response().parameters["triton_final_response"].bool_param:
                 outcomes.put(error)
+            else:
+                self._responses += 1
 
         self._client = self._grpc.InferenceServerClient(self._address)
         self._client.start_stream(on_response)

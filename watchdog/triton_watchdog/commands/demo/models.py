@@ -37,13 +37,14 @@ for request in requests:
     self.handle(request)
 return [self.response() for _ in requests]
 """
+# The last response carries the final flag. Sent alone, the flag can get lost in Triton before 24.04.
 _STREAM = """
 for request in requests:
     self.handle(request)
     sender = request.get_response_sender()
-    for _ in range({responses}):
+    for _ in range({responses} - 1):
         sender.send(self.response())
-    sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    sender.send(self.response(), flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 """
 
 
