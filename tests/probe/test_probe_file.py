@@ -144,6 +144,55 @@ def test_a_line_after_a_long_loop_is_named(tmp_path):
         assert stub.ask().holders[0].line.text == "self.seen.append(bytes(1000))"
 
 
+@pytest.mark.parametrize("version", ["3.8", "3.13"])
+def test_a_line_with_a_comprehension_is_named(tmp_path, version):
+    line = "keep([bytes(50) for _ in range(20)])"
+    code = LEAK.replace("self.seen.append(bytes(1000))", f"keep = self.seen.append\n        {line}")
+    with BareStub(tmp_path, code, python(version)) as stub:
+        assert stub.ask().holders[0].line.text == line
+
+
+def test_a_holder_deep_in_nested_layers_is_found(tmp_path):
+    code = """
+    class Layer:
+        def __init__(self, depth):
+            self.hooks, self.layers = [], {"inner": Layer(depth - 1)} if depth else {}
+
+    class TritonPythonModel:
+        def initialize(self, args):
+            self.net = Layer(10)
+
+        def execute(self, requests):
+            layer = self.net
+            while layer.layers:
+                layer = layer.layers["inner"]
+            layer.hooks.append(bytes(1000))
+    """
+    with BareStub(tmp_path, code) as stub:
+        assert stub.ask().holders[0].name == f"self.net{'.layers[...]' * 10}.hooks"
+
+
+@pytest.mark.parametrize(("tensor", "weight"), [("torch.ones(64, 256)", 64 * KIB), ("TABLE", 0)])
+def test_a_slice_weighs_the_tensor_that_it_alone_keeps_alive(tmp_path, tensor, weight):
+    pytest.importorskip("torch")
+    code = f"""
+    import torch
+
+    TABLE = torch.ones(64, 256)
+
+    class TritonPythonModel:
+        def initialize(self, args):
+            self.seen = []
+
+        def execute(self, requests):
+            with torch.inference_mode():
+                self.seen.append({tensor}[0])
+    """
+    with BareStub(tmp_path, code, packages=sys.path) as stub:
+        holder = stub.ask().holders[0]
+    assert holder.host_gained / holder.items_gained == pytest.approx(weight, abs=KIB / 2)
+
+
 def test_an_exception_of_the_model_passes_through_and_a_debugger_keeps_its_place(tmp_path):
     code = """
     import sys

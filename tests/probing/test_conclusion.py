@@ -42,6 +42,7 @@ def holder(name, each, items=1000, memory="host", **more):
             "seen",
         ),
         (reply(holder("young", 100, items=70)), "unknown", None),
+        (reply(holder("young", 8 * KIB, items=70), heap_used=8 * KIB), "unknown", None),
         (reply(holder("cache", 64 * KIB, bound=2000), heap_used=64 * KIB), "cache", "cache"),
         (reply(holder("cache", 16 * KIB, bound=2000), heap_used=64 * KIB), "native", None),
         (reply(holder("cache", 64 * KIB, bound=2000), holder("seen", 32 * KIB)), "holder", "seen"),

@@ -55,7 +55,7 @@ READINGS = 7
 WORK_SECONDS, REST_SECONDS = 0.001, 0.002  # the model gets the GIL back after each slice of work
 
 # Limits of a walk, for the model's own objects and for each library module.
-OWN_DEPTH, LIBRARY_DEPTH = 12, 5
+OWN_DEPTH, LIBRARY_DEPTH = 32, 5  # each level of a PyTorch network takes two steps
 OWN_SAMPLE, LIBRARY_SAMPLE = 1000, 500  # objects read at one path
 OWN_OBJECTS, LIBRARY_OBJECTS, ALL_OBJECTS = 25_000, 2000, 70_000
 MAX_ATTRIBUTES, FEW_OBJECTS = 2000, 50
@@ -111,12 +111,23 @@ def _loaded(module: str, name: str) -> Any:
     return _namespace(sys.modules.get(module)).get(name)
 
 
-def _tensor_facts(tensor: object) -> tuple[int, bool, Any, Any]:
-    """Its bytes, whether they are on a GPU, its autograd node, and the tensor that it is a view of."""
+def _tensor_facts(tensor: object) -> tuple[int, bool, Any]:
+    """Its bytes, whether they are on a GPU, and its autograd node."""
     base = _loaded("torch._C", "_TensorBase")
     with _loaded("torch._C", "DisableTorchFunction")():
         size = base.numel(tensor) * base.element_size(tensor)
-        return size, base.is_cuda.__get__(tensor), base.grad_fn.__get__(tensor), base._base.__get__(tensor)
+        return size, base.is_cuda.__get__(tensor), base.grad_fn.__get__(tensor)
+
+
+def _tensor_storage(tensor: object) -> tuple[int, int]:
+    """The identity and the bytes of all the memory that it keeps alive, of which a slice shows only part."""
+    base, storage_base = _loaded("torch._C", "_TensorBase"), _loaded("torch._C", "StorageBase")
+    try:
+        with _loaded("torch._C", "DisableTorchFunction")():
+            storage = base.untyped_storage(tensor)
+        return storage_base._cdata.__get__(storage), storage_base.nbytes(storage)
+    except (AttributeError, RuntimeError):  # PyTorch 1, or a sparse tensor
+        return id(tensor), _tensor_facts(tensor)[0]
 
 
 class Reader:
@@ -472,6 +483,7 @@ class Weight:
         own = census.reader(model.instance).attributes(model.instance).values()
         self._seen = {id(one) for one in (model, model.instance, *own, *holders)}
         self._seen.update(id(_namespace(module)) for module in model.modules.values())
+        self._storages: set[int] = set()
         self.host = self.gpu = 0.0
         self.is_opaque = False
 
@@ -501,12 +513,13 @@ class Weight:
         """Adds the object's own bytes. Returns its parts, and how many real parts each stands for."""
         reader = self._census.reader(obj)
         if reader.is_tensor:
-            size, on_gpu, node, base = _tensor_facts(obj)
+            (_, on_gpu, node), (storage, size) = _tensor_facts(obj), _tensor_storage(obj)
             self.is_opaque |= node is not None
-            if base is None:
+            if storage not in self._storages:
+                self._storages.add(storage)
                 self.gpu += copies * size * on_gpu
                 self.host += copies * size * (not on_gpu)
-            return [base], 1
+            return [], 1
         if reader.array:
             self.host += copies * reader.array.__sizeof__(obj)
             self.is_opaque |= reader.array.dtype.__get__(obj).hasobject
@@ -517,9 +530,8 @@ class Weight:
         self.is_opaque |= reader.is_opaque
         if reader.container and (length := reader.container.__len__(obj)) > 4 * WEIGHED_ITEMS:
             sample = reader.newest(obj, WEIGHED_ITEMS)
-            return [
-                part for item in sample for part in item
-            ] if reader.container is dict else sample, length / len(sample)
+            parts = [part for item in sample for part in item] if reader.container is dict else sample
+            return parts, length / len(sample)
         return gc.get_referents(obj), 1
 
 
@@ -666,6 +678,8 @@ class Tracer:
     def _move_to(self, line: Line | None) -> None:
         """A line in a loop is measured only the first few times."""
         before, self._line = self._line, line
+        if line == before:  # as in a comprehension, after which the line can still add to a holder
+            return
         was_measured = before is not None and self._visits[before] <= TRACED_VISITS
         self._visits[line] += 1
         if was_measured or self._visits[line] <= TRACED_VISITS:

@@ -54,6 +54,8 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
         if _may_be_garbage(reply, blocks):
             return replace(known, problem=_incomplete(reply) or _GARBAGE)
         return replace(known, cause="unreached", problem=_incomplete(reply))
+    # A holder that is too small to be named still explains its part of the growth.
+    native -= sum(one.gpu_gained if on_gpu else one.host_gained for one in reply.holders)
     if native >= floor and native >= growth * HOLDER_SHARE and _also_grew_earlier(reply, field):
         return replace(known, cause="native", bytes_per_request=native / requests if requests else None)
     if on_gpu:
