@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
@@ -12,7 +13,7 @@ from platformdirs import user_cache_path
 from triton_watchdog.commands.demo.wheels import TRITON_WHEELS
 from triton_watchdog.core.units import KIB, MIB, format_size
 
-from . import accuracy, cases, cost
+from . import accuracy, cases, cost, pretrained
 
 FIGURES = ("leaks", "kinds", "healthy", "failures", "dormant", "million")
 # The figure, its target, what was measured, and whether the target holds.
@@ -40,13 +41,13 @@ def main(figures: tuple[str, ...], versions: tuple[str, ...], models: str, diagn
 
 def _measure(figure: str, version: str, models: str, diagnoses: int) -> Iterator[Row]:
     if figure == "leaks":
-        right, asked = _count_right(cases.LEAKS, version, models)
+        right, asked = _count_right(cases.LEAKS + pretrained.LEAKS, version, models)
         yield "Holder and line right", "90%", f"{right} of {asked}", right >= 0.9 * asked
     elif figure == "kinds":
-        right, asked = _count_right(cases.WITHOUT_HOLDER, version, models)
+        right, asked = _count_right(cases.WITHOUT_HOLDER + pretrained.WITHOUT_HOLDER, version, models)
         yield "Kind of memory right, where there is no holder", "all", f"{right} of {asked}", right == asked
     elif figure == "healthy":
-        right, asked = _count_right(cases.HEALTHY, version, models)
+        right, asked = _count_right(cases.HEALTHY + pretrained.HEALTHY, version, models)
         yield "Healthy models blamed", "none", f"{asked - right} of {asked}", right == asked
     elif figure == "failures":
         failed, sent, named = cost.failed_requests(version, diagnoses)
@@ -85,11 +86,13 @@ def _count_right(all_cases: tuple[cases.Case, ...], version: str, models: str) -
 
 def _libraries() -> Path:
     """Installs them once, apart from the watchdog's own packages."""
-    folder = user_cache_path("triton-watchdog") / f"probe-benchmark-py3.{sys.version_info.minor}"
+    libraries = (*cases.LIBRARIES, *pretrained.LIBRARIES)
+    checksum = zlib.crc32(repr((sys.version_info[:2], libraries)).encode())
+    folder = user_cache_path("triton-watchdog") / f"probe-benchmark-{checksum:08x}"
     if not folder.exists():
         staged = folder.with_name(f"{folder.name}.new")
         pip = [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(staged)]
-        subprocess.run([*pip, *cases.LIBRARIES], check=True)
+        subprocess.run([*pip, *libraries], check=True)
         staged.rename(folder)
     return folder
 

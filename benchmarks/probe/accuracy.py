@@ -14,7 +14,7 @@ from triton_watchdog.core.diagnosis import Diagnosis
 from .cases import MARK, Case
 
 AT_ONCE = 5
-WARM_UP_SECONDS, WATCH_SECONDS = 8, 8
+WATCH_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def diagnose(cases: Sequence[Case], version: str, libraries: Path) -> Iterator[O
             for name in rates:
                 triton.infer(name)
             with Traffic(triton, rates) as traffic, ThreadPoolExecutor(AT_ONCE) as pool:
-                time.sleep(WARM_UP_SECONDS)
+                time.sleep(max(one.warm_up for one in group))
                 asked = [pool.submit(triton.diagnose, model.name, WATCH_SECONDS) for model in models]
             for case, answer in zip(group, asked, strict=True):
                 yield Outcome(case, answer.result(), traffic.failed[case.model.name])

@@ -32,28 +32,39 @@ class Case:
     causes: tuple[str, ...]  # those that are right
     holder: str | None
     rate: float  # requests a second
+    warm_up: float  # seconds of traffic before it is asked
 
 
 def _case(
-    name: str, causes: tuple[str, ...], holder: str | None, on_request: str, rate: float = 20, **code: Any
+    name: str,
+    causes: tuple[str, ...],
+    holder: str | None,
+    on_request: str,
+    rate: float = 20,
+    warm_up: float = 8,
+    **code: Any,
 ) -> Case:
-    return Case(Model(name, on_request, **code), causes, holder, rate)
+    return Case(Model(name, on_request, **code), causes, holder, rate, warm_up)
 
 
-def _leak(name: str, holder: str, on_request: str, **options: Any) -> Case:
+def leak(name: str, holder: str, on_request: str, **options: Any) -> Case:
     return _case(name, ("holder",), holder, on_request, **options)
 
 
-def _healthy(name: str, on_request: str, **options: Any) -> Case:
+def healthy(name: str, on_request: str, **options: Any) -> Case:
     return _case(name, ("unknown", "allocator"), None, on_request, **options)
 
 
-def _filling(name: str, holder: str, on_request: str, **options: Any) -> Case:
+def without_holder(name: str, cause: str, on_request: str, **options: Any) -> Case:
+    return _case(name, (cause,), None, on_request, **options)
+
+
+def filling(name: str, holder: str, on_request: str, **options: Any) -> Case:
     return _case(name, ("cache",), holder, on_request, **options)
 
 
 LEAKS = (
-    _leak(
+    leak(
         "list",
         "self.seen",
         """
@@ -63,37 +74,37 @@ LEAKS = (
         """,
         setup="self.times, self.seen = [], []",
     ),
-    _leak(
+    leak(
         "module-dict",
         "RESULTS",
         "RESULTS[os.urandom(8).hex()] = np.ones(8000)  # keeps",
         module="RESULTS = {}",
     ),
-    _leak(
+    leak(
         "history-by-user",
         "self.history[...]",
         "self.history[np.random.randint(300)].append(np.ones(8000))  # keeps",
         setup="self.history = {user: [] for user in range(300)}",
     ),
-    _leak(
+    leak(
         "lru-cache",
         "embed",
         "embed(os.urandom(8))  # keeps",
         module="import functools\n@functools.lru_cache(maxsize=None)\ndef embed(key):\n    return np.ones(8000)",
     ),
-    _leak(
+    leak(
         "default-argument",
         "remember.__defaults__[...]",
         "remember(np.ones(8000))",
         module="def remember(row, rows=[]):\n    rows.append(row)  # keeps",
     ),
-    _leak(
+    leak(
         "concatenate",
         "self.rows",
         "self.rows = np.concatenate([self.rows, np.ones(4000)])  # keeps",
         setup="self.rows = np.zeros(0)",
     ),
-    _leak(
+    leak(
         "exceptions",
         "self.errors",
         """
@@ -105,7 +116,7 @@ LEAKS = (
         setup="self.errors = []",
         module="def parse():\n    scratch = np.ones(8000)\n    raise ValueError('bad input')",
     ),
-    _leak(
+    leak(
         "log-handlers",
         "logging.Logger.manager.loggerDict[...].handlers",
         """
@@ -115,7 +126,7 @@ LEAKS = (
         """,
         module="import io, logging\nfor number in range(200):\n    logging.getLogger(f'library{number}')",
     ),
-    _leak(
+    leak(
         "threads",
         "threading._active",
         """
@@ -125,13 +136,13 @@ LEAKS = (
         rate=10,
         module="def work(rows):\n    threading.Event().wait()",
     ),
-    _leak(
+    leak(
         "unread-queue",
         "self.audit",
         "self.audit.put(np.ones(8000))  # keeps",
         setup="import queue\nself.audit = queue.Queue()",
     ),
-    _leak(
+    leak(
         "pool-worker",
         "self.done",
         "self.pool.submit(self.work).result()",
@@ -139,7 +150,7 @@ LEAKS = (
         module="from concurrent.futures import ThreadPoolExecutor\ndef work(model):\n"
         "    model.done.append(np.ones(8000))  # keeps",
     ),
-    _leak(
+    leak(
         "refresh-thread",
         "self.tables",
         "",
@@ -148,7 +159,7 @@ LEAKS = (
         module="def refresh(model):\n    while True:\n        time.sleep(0.5)\n"
         "        model.tables.append(np.ones(32_000))  # keeps",
     ),
-    _leak(
+    leak(
         "rare-request",
         "self.explained",
         """
@@ -159,7 +170,7 @@ LEAKS = (
         rate=40,
         setup="self.count, self.explained = 0, []",
     ),
-    _leak(
+    leak(
         "open-mmaps",
         "self.views",
         """
@@ -170,9 +181,9 @@ LEAKS = (
         setup="self.views = []",
         module="import mmap",
     ),
-    _leak("decoupled", "self.kept", "self.kept.append(np.ones(8000))  # keeps", responses=3),
-    _leak("async", "self.kept", "self.kept.append(np.ones(8000))  # keeps", is_async=True),
-    _leak(
+    leak("decoupled", "self.kept", "self.kept.append(np.ones(8000))  # keeps", responses=3),
+    leak("async", "self.kept", "self.kept.append(np.ones(8000))  # keeps", is_async=True),
+    leak(
         "matplotlib",
         "matplotlib._pylab_helpers.Gcf.figs",
         """
@@ -182,14 +193,14 @@ LEAKS = (
         rate=4,
         module=_PYPLOT,
     ),
-    _leak(
+    leak(
         "pandas",
         "self.log",
         "self.log = pd.concat([self.log, pd.DataFrame(np.ones((100, 40)))])  # keeps",
         setup="self.log = pd.DataFrame(np.ones((1, 40)))",
         module="import pandas as pd",
     ),
-    _leak(
+    leak(
         "pillow",
         "self.thumbnails",
         """
@@ -199,14 +210,14 @@ LEAKS = (
         setup="self.sizes, self.thumbnails = [], []",
         module="from PIL import Image",
     ),
-    _leak(
+    leak(
         "prometheus-labels",
         "LATENCY._metrics",
         "LATENCY.labels(os.urandom(8).hex()).observe(0.1)  # keeps",
         rate=50,
         module="import prometheus_client\nLATENCY = prometheus_client.Histogram('latency', 'Seconds', ['request'])",
     ),
-    _leak(
+    leak(
         "torch-hooks",
         "self.net._modules[...]._forward_hooks",
         """
@@ -218,7 +229,7 @@ LEAKS = (
         setup=_NET,
         module=_TORCH,
     ),
-    _leak(
+    leak(
         "torch-graph",
         "self.total",
         """
@@ -228,14 +239,14 @@ LEAKS = (
         setup=f"{_NET}\nself.total = torch.zeros(())",
         module=_TORCH,
     ),
-    _leak(
+    leak(
         "torch-losses",
         "self.losses",
         "self.losses.append(self.net(torch.ones(64, 256)).mean())  # keeps",
         setup=f"{_NET}\nself.losses = []",
         module=_TORCH,
     ),
-    _leak(
+    leak(
         "torch-compiled",
         "self.kept",
         """
@@ -251,18 +262,16 @@ LEAKS = (
 
 # No attribute holds these, so the right answer is what kind of memory grows.
 WITHOUT_HOLDER = (
-    _case("malloc", ("native",), None, "ctypes.memset(libc.malloc(2048), 1, 2048)", 50, module=_LIBC),
-    _case(
+    without_holder("malloc", "native", "ctypes.memset(libc.malloc(2048), 1, 2048)", rate=50, module=_LIBC),
+    without_holder(
         "malloc-beside-a-small-list",
-        ("native",),
-        None,
+        "native",
         "self.kept.append(time.time())\nctypes.memset(libc.malloc(16384), 1, 16384)",
         module=_LIBC,
     ),
-    _case(
+    without_holder(
         "fragmented",
-        ("allocator",),
-        None,
+        "allocator",
         """
         if not self.kept:
             blocks = [(ctypes.memset(libc.malloc(20_000), 1, 20_000), libc.malloc(2000)) for _ in range(4000)]
@@ -272,10 +281,9 @@ WITHOUT_HOLDER = (
         """,
         module=_LIBC,
     ),
-    _case(
+    without_holder(
         "local-variable",
-        ("unreached",),
-        None,
+        "unreached",
         "self.worker.send([str(number) for number in range(100, 400)])",
         setup="self.worker = collect()\nnext(self.worker)",
         module="def collect():\n    rows = []\n    while True:\n        rows.append((yield))",
@@ -283,67 +291,67 @@ WITHOUT_HOLDER = (
 )
 
 HEALTHY = (
-    _healthy("numpy", "np.ones(np.random.randint(1000, 200_000)).sum()"),
-    _healthy("last-input", "self.last = np.ones(np.random.randint(100_000, 400_000))"),
-    _healthy(
+    healthy("numpy", "np.ones(np.random.randint(1000, 200_000)).sum()"),
+    healthy("last-input", "self.last = np.ones(np.random.randint(100_000, 400_000))"),
+    healthy(
         "full-window",
         "self.window.append(np.ones(16_000))",
         setup="import collections\nself.window = collections.deque(maxlen=20)",
     ),
-    _healthy(
+    healthy(
         "flushed-buffer",
         "self.kept.append(np.ones(16_000))\nif len(self.kept) == 30:\n    self.kept.clear()",
     ),
-    _healthy(
+    healthy(
         "garbage-cycles",
         "node = {'rows': np.ones(8000), 'parts': [[] for _ in range(30)]}\nnode['self'] = node",
     ),
-    _healthy(
+    healthy(
         "short-threads",
         "threading.Thread(target=time.sleep, args=(0.2,)).start()",
     ),
-    _healthy(
+    healthy(
         "ttl-cache",
         "self.cache[os.urandom(8)] = np.ones(16_000)",
         setup="import cachetools\nself.cache = cachetools.TTLCache(10_000, ttl=1)",
     ),
-    _healthy(
+    healthy(
         "closed-figures",
         "figure = plt.figure()\nfigure.gca().plot([1, 2, 3])\nplt.close(figure)",
         rate=4,
         module=_PYPLOT,
     ),
-    _healthy(
+    healthy(
         "opencv",
         "cv2.GaussianBlur(np.ones((np.random.randint(100, 600), 600, 3), np.uint8), (5, 5), 0)",
         module="import cv2",
     ),
-    _healthy(
+    healthy(
         "scikit-learn",
         "self.forest.predict(np.random.rand(20, 8))",
         setup="self.forest = RandomForestRegressor(10).fit(np.random.rand(200, 8), np.random.rand(200))",
         module="from sklearn.ensemble import RandomForestRegressor",
     ),
-    _healthy(
+    healthy(
         "torch-shapes",
         "with torch.inference_mode():\n    self.net(torch.ones(np.random.randint(1, 300), 256))",
         setup=_NET,
         module=_TORCH,
     ),
-    _healthy("torch-last-graph", "self.last = self.net(torch.ones(64, 256))", setup=_NET, module=_TORCH),
-    _filling(
+    healthy("torch-last-graph", "self.last = self.net(torch.ones(64, 256))", setup=_NET, module=_TORCH),
+    filling(
         "filling-lru-cache",
         "embed",
         "embed(os.urandom(8))  # keeps",
         module="import functools\n@functools.lru_cache(maxsize=5000)\ndef embed(key):\n    return np.ones(8000)",
     ),
-    _filling(
+    filling(
         "filling-cachetools",
         "self.cache",
         "self.cache[os.urandom(8)] = np.ones(8000)  # keeps",
         setup="import cachetools\nself.cache = cachetools.LRUCache(5000)",
     ),
-    _filling(
+    filling(
         "filling-window",
         "self.window",
         "self.window.append(np.ones(8000))  # keeps",

@@ -152,6 +152,13 @@ def test_a_line_with_a_comprehension_is_named(tmp_path, version):
         assert stub.ask().holders[0].line.text == line
 
 
+def test_a_kept_method_of_a_built_in_object_weighs_that_object(tmp_path):
+    code = LEAK.replace("bytes(1000)", "bytearray(64 * 1024).clear")
+    with BareStub(tmp_path, code) as stub:
+        holder = stub.ask().holders[0]
+    assert holder.host_gained / holder.items_gained == pytest.approx(64 * KIB, abs=KIB)
+
+
 def test_a_holder_deep_in_nested_layers_is_found(tmp_path):
     code = """
     class Layer:

@@ -73,8 +73,9 @@ _CONTAINERS: tuple[Any, ...] = (dict, list, deque, set, tuple, frozenset)
 _LRU_CACHE: Any = type(functools.lru_cache(None)(len))
 _SCALARS = (int, float, complex, type(None), range)
 # What is shared by the whole program, and so is part of no holder.
-_SHARED = (types.ModuleType, type, types.CodeType, types.BuiltinFunctionType)
+_SHARED = (types.ModuleType, type, types.CodeType)
 _RUNNING = (types.FrameType, types.TracebackType, types.GeneratorType, types.CoroutineType)
+_NOT_WALKED = (*_SCALARS, *_RUNNING, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
 _TRANSPARENT_MODULES = ("collections", "datetime", "functools", "numpy", "weakref")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -145,7 +146,7 @@ class Reader:
         self.unit = ITEMS if self.container or cls is _LRU_CACHE else SERIAL if self.is_node else BYTES
         self.size = self._size_function()
         self.is_leaf = issubclass(cls, (str, bytes, bytearray, *_SCALARS)) or bool(self.array) or self.is_node
-        self.is_skipped = issubclass(cls, (*_SCALARS, *_RUNNING, *_SHARED)) and not issubclass(cls, type)
+        self.is_skipped = issubclass(cls, _NOT_WALKED)
         self.is_opaque = self.name == "PyCapsule" or any(map(_is_opaque, ancestry))
         self.slots: dict[str, Any] = {}
         self.dict_descriptor: Any = None
