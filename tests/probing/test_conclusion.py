@@ -43,6 +43,8 @@ def holder(name, each, items=1000, memory="host", **more):
         ),
         (reply(holder("young", 100, items=70)), "unknown", None),
         (reply(holder("young", 8 * KIB, items=70), heap_used=8 * KIB), "unknown", None),
+        (reply(holder("young", 900, items=700), blocks=19), "unknown", None),
+        (reply(holder("times", 32), blocks=19), "unreached", None),
         (reply(holder("cache", 64 * KIB, bound=2000), heap_used=64 * KIB), "cache", "cache"),
         (reply(holder("cache", 16 * KIB, bound=2000), heap_used=64 * KIB), "native", None),
         (reply(holder("cache", 64 * KIB, bound=2000), holder("seen", 32 * KIB)), "holder", "seen"),
@@ -66,6 +68,13 @@ def test_one_step_is_not_native_growth():
     for reading in measured.readings[3:]:
         reading.heap_used += 50 * MIB
     assert conclude(measured, on_gpu=False).cause == "unknown"
+
+
+def test_one_step_does_not_hide_a_holder():
+    measured = reply(holder("keys", 72 * KIB), holder("values", 72 * KIB), heap_used=144 * KIB)
+    for reading in measured.readings[3:]:
+        reading.heap_used += 20 * MIB
+    assert conclude(measured, on_gpu=False).holder == "keys"
 
 
 @pytest.mark.parametrize(("earlier_growth", "cause"), [(0, "unknown"), (8 * KIB, "native")])

@@ -49,13 +49,14 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
     if found := _main_holder(reply.holders, growth, on_gpu):
         return _with_holder(known, found, instances)
     floor = max(LEAST_GROWTH, LEAST_PER_REQUEST * requests)
-    # Where a small holder was found, it may account for the new objects.
-    if blocks > OWN_BLOCKS + requests / 2 and (not reply.holders or blocks * BLOCK_BYTES > growth / 2):
+    # A holder that is too small to be named still explains its part of the growth.
+    explained = sum(one.gpu_gained if on_gpu else one.host_gained for one in reply.holders)
+    are_objects_unexplained = not reply.holders or explained < growth / 2 < blocks * BLOCK_BYTES
+    if blocks > OWN_BLOCKS + requests / 2 and are_objects_unexplained:
         if _may_be_garbage(reply, blocks):
             return replace(known, problem=_incomplete(reply) or _GARBAGE)
         return replace(known, cause="unreached", problem=_incomplete(reply))
-    # A holder that is too small to be named still explains its part of the growth.
-    native -= sum(one.gpu_gained if on_gpu else one.host_gained for one in reply.holders)
+    native -= explained
     if native >= floor and native >= growth * HOLDER_SHARE and _also_grew_earlier(reply, field):
         return replace(known, cause="native", bytes_per_request=native / requests if requests else None)
     if on_gpu:
@@ -71,11 +72,14 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
 
 
 def _steady_growth(reply: Reply, field: str) -> float:
-    """From the first reading to the last; zero for noise, a sawtooth or a single step."""
+    """From the first reading to the last; zero for noise or a sawtooth."""
     values = [value for reading in reply.readings if (value := getattr(reading, field)) is not None]
-    steps = [after - before for before, after in pairwise(values)]
+    steps = sorted(after - before for before, after in pairwise(values))
+    # One jump, as when a library enlarges its buffer, is no part of the steady growth around it.
+    if len(steps) > 1:
+        steps[-1] = steps[-2]
     growth = sum(steps)
-    if growth <= 0 or min(steps) < -growth / len(steps):
+    if growth <= 0 or steps[0] < -growth / len(steps):
         return 0
     rises = sum(step > growth / len(steps) / 10 for step in steps)
     return growth if rises > 0.6 * len(steps) else 0
