@@ -135,6 +135,25 @@ def test_diagnoses_leave_no_garbage_for_a_collector_that_may_never_run(tmp_path)
         assert int(stub.evaluate(count)) - before < 600
 
 
+def test_many_paths_do_not_bring_a_full_garbage_collection_nearer(tmp_path):
+    tree = """
+import gc
+
+class Node:
+    __slots__ = "tags", "left", "right"
+
+    def __init__(self, depth):
+        self.tags, self.left, self.right = [depth], depth and Node(depth - 1), depth and Node(depth - 1)
+
+TREE = Node(15)
+"""
+    young_collections = "gc.get_stats()[0]['collections']"  # about 120 of them lead to a full one
+    with BareStub(tmp_path, tree + LEAK) as stub:
+        before = int(stub.evaluate(young_collections))
+        assert stub.ask().holders[0].name == "self.seen"
+        assert int(stub.evaluate(young_collections)) - before < 20
+
+
 def test_a_line_after_a_long_loop_is_named(tmp_path):
     code = LEAK.replace(
         "        self.seen.append(",

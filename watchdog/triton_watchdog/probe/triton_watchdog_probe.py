@@ -305,6 +305,26 @@ class Model:
 # Finding what grows ---------------------------------------------------------------------------------------
 
 
+class PathQueue:
+    """Paths that wait to be read, with their objects, stored flat.
+
+    A tuple and a list for each would set off a full garbage collection, which stops a large model.
+    """
+
+    def __init__(self) -> None:
+        self._flat: deque[Any] = deque()
+
+    def put(self, path: Path, group: list[Any]) -> None:
+        self._flat.extend(("\0".join(path), len(group), *group))
+
+    def take_all(self) -> Iterator[tuple[Path, list[Any]]]:
+        """Oldest first, including those that are put meanwhile."""
+        take = self._flat.popleft
+        while self._flat:
+            path, count = take(), take()
+            yield tuple(path.split("\0")), [take() for _ in range(count)]
+
+
 class Census:
     """Measures the objects at each path. The members of a container share one path, so no key is ever read."""
 
@@ -382,16 +402,17 @@ class Census:
         is_own = self._is_own(root)
         depth, limit = OWN_DEPTH if is_own else LIBRARY_DEPTH, self.sample_size(root)
         budget = len(seen) + (OWN_OBJECTS if is_own else LIBRARY_OBJECTS)
-        queue: deque[tuple[Path, list[Any]]] = deque([((root,), [start])])
-        while queue:
-            path, group = queue.popleft()
+        queue = PathQueue()
+        queue.put((root,), [start])
+        for path, group in queue.take_all():
+            self.rest()
             yield from (((path, unit), size) for unit, size in self.sizes(group).items())
             if len(seen) > min(budget, ALL_OBJECTS):
                 self.is_complete &= not is_own and len(seen) <= ALL_OBJECTS
                 group = group[: 1 if len(path) < 3 else 0]  # what is near a root is still worth reading
             if len(path) <= depth:
-                steps = self._steps(group, root, limit, seen)
-                queue.extend(((*path, step), found) for step, found in steps.items())
+                for step, found in self._steps(group, root, limit, seen).items():
+                    queue.put((*path, step), found)
 
     def _steps(self, group: list[Any], root: str, limit: int, seen: set[int]) -> dict[str, list[Any]]:
         """The objects one step on from a group that the walk has not met yet, by the name of the step."""
