@@ -77,6 +77,23 @@ def test_one_step_does_not_hide_a_holder():
     assert conclude(measured, on_gpu=False).holder == "keys"
 
 
+def test_several_tables_that_double_do_not_hide_their_holder():
+    measured = reply(holder("words", 10 * KIB), resident=14 * KIB)
+    for start in (4, 6):
+        for reading in measured.readings[start:]:
+            reading.heap_used += 2 * MIB
+            reading.resident += 2 * MIB
+    for reading in measured.readings[5:]:  # the old table stays behind as free memory
+        reading.heap_used += MIB
+        reading.heap_free += MIB
+        reading.resident += 2 * MIB
+    assert conclude(measured, on_gpu=False).holder == "words"
+
+
+def test_a_small_holder_is_not_blamed_for_growth_outside_malloc():
+    assert conclude(reply(holder("times", 32, 10**5), resident=64 * KIB), on_gpu=False).holder is None
+
+
 @pytest.mark.parametrize(("earlier_growth", "cause"), [(0, "unknown"), (8 * KIB, "native")])
 def test_native_growth_must_show_in_two_spans(earlier_growth, cause):
     measured = reply(heap_used=8 * KIB)

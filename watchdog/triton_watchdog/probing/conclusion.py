@@ -43,9 +43,9 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
     field = "gpu_allocated" if on_gpu else "heap_used"
     native = _steady_growth(reply, field)
     blocks = 0 if on_gpu else _steady_growth(reply, "blocks")
-    # Small items that are kept can pin far more free memory around them, and are still the cause.
-    resident = 0 if on_gpu else _steady_growth(reply, "resident") - _steady_growth(reply, "heap_free")
-    growth = max(native + blocks * BLOCK_BYTES, resident)
+    outside_heap = 0 if on_gpu else _steady_growth(reply, "outside_heap")
+    # Without the heap's free memory: small items can pin far more of it around them, and are still the cause.
+    growth = native + max(blocks * BLOCK_BYTES, outside_heap)
     if found := _main_holder(reply.holders, growth, on_gpu):
         return _with_holder(known, found, instances)
     floor = max(LEAST_GROWTH, LEAST_PER_REQUEST * requests)

@@ -48,6 +48,11 @@ class Reading(BaseModel):
     gpu_allocated: Count | None = None  # PyTorch's
     gpu_reserved: Count | None = None
 
+    @property
+    def outside_heap(self) -> int:
+        """Resident memory that is not malloc's: Python's small objects, and what libraries map themselves."""
+        return self.resident - (self.heap_used or 0) - (self.heap_free or 0)
+
 
 class Reply(BaseModel):
     protocol: int
