@@ -39,6 +39,7 @@ class Server:
     def __init__(self, *names, has_threads=True):
         self.models, self.stubs, self.buffers, self.time, self.threads = {}, {}, 0, 0, 0
         self.has_threads, self.costs = has_threads, CostTracker(CostState())
+        self.other_threads, self.file_bytes = {}, {}
         for name in names:
             self.load(name, 0)
         self.sample()
@@ -74,7 +75,10 @@ class Server:
             }
             triton = TritonSample("2.51.0", stats, (), {name: one.config for name, one in models})
             threads = {one.thread: ServerThread(one.busy, one.faults) for _, one in models}
-            seen = Observation(self.time, host, triton=triton, threads=threads if self.has_threads else None)
+            threads = threads | self.other_threads if self.has_threads else None
+            seen = Observation(
+                self.time, host, triton=triton, threads=threads, model_file_bytes=self.file_bytes
+            )
             accounts = Accounts(None)
             self.costs.update(seen, accounts.readings(host, ()), accounts)
 
@@ -191,6 +195,48 @@ def test_charges_outlive_a_restart_of_the_watchdog():
     server.costs = CostTracker(decode(CostState, encode(server.costs.state)))
     server.sample(3)
     assert server.retained() == {"pool": 300}
+
+
+def started_before_the_watchdog(kind="KIND_CPU", stolen=0):
+    """`pool` has kept 600 MiB. A thread that receives requests has touched 200 MiB, and kept none."""
+    server = Server("pool", "other")
+    server.costs, server.file_bytes = CostTracker(CostState()), {"pool": MIB, "other": MIB}
+    server.other_threads = {100: ServerThread(0.5, 200 * MIB // PAGE)}
+    server.run("pool", 20, keeps=600 * MIB)
+    server.run("other", 3)
+    for model in server.models.values():
+        model.config["instance_group"] = [{"kind": kind}]
+    server.models["pool"].busy *= 1 - stolen
+    return server
+
+
+@pytest.mark.parametrize("stolen", [0, 0.3, 0.6])
+def test_an_earlier_pool_is_estimated_though_a_hypervisor_stole_time_from_its_thread(stolen):
+    server = started_before_the_watchdog(stolen=stolen)
+    server.sample()
+    assert server.retained() == {"pool": 600}
+
+
+def test_a_model_whose_thread_also_ran_a_long_warm_up_is_not_charged_for_another_thread():
+    server = started_before_the_watchdog()
+    server.models["pool"].busy *= 3
+    server.sample()
+    assert server.retained() == {"pool": 600}
+
+
+def test_a_model_that_waits_for_its_gpu_is_not_charged_for_the_nearest_thread():
+    server = started_before_the_watchdog("KIND_GPU", stolen=0.99)
+    server.sample()
+    assert server.retained() == {}
+
+
+def test_an_earlier_pool_is_estimated_though_the_first_samples_of_threads_are_late():
+    server = started_before_the_watchdog()
+    server.has_threads = False
+    server.sample(2)
+    server.has_threads = True
+    server.sample()
+    assert server.retained() == {"pool": 600}
 
 
 def test_a_python_model_costs_what_its_stub_holds_and_keeps_that_cost_while_asleep():

@@ -118,16 +118,9 @@ class CostTracker:
             if (size := size_after_load(model, seen, is_host=series == SERVER)) is not None
         }
         charges.update(level, work, estimates)
-        # Models that were loaded before the first sample left no step to measure.
-        charged = {charge.models[0] for charge in charges.stack if charge.evidence in LOADS}
-        sizes = {model: size for model, size in estimates.items() if model not in charged}
-        for model in sizes if series == SERVER else ():
-            room = charges.stack[0].bytes - sum(sizes.values()) - LEAST_POOL
-            if (pool := min(memory_touched(model, work), room)) > 0:
-                charges.carve_out(model, pool, "faults_estimate")
-        overhead = load_overhead(charges.stack[0].bytes, sum(sizes.values())) if series == SERVER else 1
-        for model, size in sizes.items():
-            charges.carve_out(model, overhead * size, "load_estimate")
+        # An estimate is made once, so it waits for a sample of the threads that is late.
+        if series != SERVER or seen.threads is not None:
+            _estimate_earlier_loads(charges, estimates, work, seen, is_host=series == SERVER)
         self.state.stacks[series] = charges.stack
 
     def _in_stubs(self, readings: Mapping[str, Reading], work: Work) -> list[_Part]:
@@ -154,11 +147,7 @@ class CostTracker:
         return parts
 
     def _in_shared(self, series: Sequence[str], work: Work, seen: Observation) -> list[_Part]:
-        assert seen.triton
-        on_cpu = {
-            model for model in work.instances if instance_kinds(seen.triton.configs[model]) == {"KIND_CPU"}
-        }
-        parts = []
+        on_cpu, parts = _on_cpu(work, seen), []
         for name in series:
             place = holder(name)
             # A Python model's stubs hold its memory, unless a device total is all that is known of them.
@@ -181,6 +170,28 @@ class CostTracker:
         for model, peak in peaks.items():
             if (cost := self.state.host.get(model)) and peak > (cost.peak_bytes or 0):
                 self.state.host[model] = replace(cost, peak_bytes=peak)
+
+
+def _on_cpu(work: Work, seen: Observation) -> set[str]:
+    assert seen.triton
+    return {model for model in work.instances if instance_kinds(seen.triton.configs[model]) == {"KIND_CPU"}}
+
+
+def _estimate_earlier_loads(
+    charges: Charges, estimates: Mapping[str, float], work: Work, seen: Observation, *, is_host: bool
+) -> None:
+    """Models that were loaded before the first sample left no step to measure."""
+    charged = {charge.models[0] for charge in charges.stack if charge.evidence in LOADS}
+    sizes = {model: size for model, size in estimates.items() if model not in charged}
+    overhead = 1.0
+    if sizes and is_host:
+        for model, touched in memory_touched(sizes.keys(), _on_cpu(work, seen), work).items():
+            room = charges.stack[0].bytes - sum(sizes.values()) - LEAST_POOL
+            if (pool := min(touched, room)) > 0:
+                charges.carve_out(model, pool, "faults_estimate")
+        overhead = load_overhead(charges.stack[0].bytes, sum(sizes.values()))
+    for model, size in sizes.items():
+        charges.carve_out(model, overhead * size, "load_estimate")
 
 
 def _totals(

@@ -1,6 +1,7 @@
 """What a model inside the server holds, where the watchdog did not see it arrive."""
 
 import mmap
+from collections.abc import Iterable
 
 from triton_watchdog.accounting.model_threads import Counters
 from triton_watchdog.accounting.work import Work
@@ -32,11 +33,14 @@ def load_overhead(unexplained: float, sizes: float) -> float:
     return min(max((unexplained - BARE_SERVER) / max(sizes, 1), 1), MOST_PER_FILE_BYTE)
 
 
-def memory_touched(model: str, work: Work) -> float:
-    """The memory that the model's threads have ever touched, of which a pool keeps all."""
+def memory_touched(models: Iterable[str], on_cpu: set[str], work: Work) -> dict[str, float]:
+    """The memory that each model's threads have ever touched, of which a pool keeps all."""
     sizes = {thread: one.faults * mmap.PAGESIZE for thread, one in work.now.threads.items()}
-    return sum(
-        size
-        for thread, size in sizes.items()
-        if size >= LEAST_POOL and work.threads.models_on(thread, Counters()) == {model}
-    )
+    owners = {
+        thread: work.threads.models_on(thread, Counters()) for thread in sizes if sizes[thread] >= LEAST_POOL
+    }
+    if not all(owners.values()):
+        owners |= {
+            thread: one for thread, one in work.threads.nearest_models(on_cpu).items() if thread in owners
+        }
+    return {model: sum(sizes[thread] for thread in owners if owners[thread] == {model}) for model in models}

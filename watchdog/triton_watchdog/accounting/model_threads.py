@@ -4,6 +4,7 @@ All threads have the same name. But each model instance has one of its own, whic
 computes, so its busy time keeps step with the compute time in that model's statistics.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -63,6 +64,25 @@ class ModelThreads:
             if models - exact <= frozenset().union(*others):
                 return exact
         return models
+
+    def nearest_models(self, on_cpu: set[str]) -> dict[int, frozenset[str]]:
+        """Gives each model that no thread fits the nearest of the threads that fit no model.
+
+        Some thread did the work of a model on the CPU, but time that a hypervisor stole is not in its busy time.
+        """
+        threads = self._now.threads
+        fits = {thread: self._fitting(thread, Counters(), POSSIBLE) for thread in threads}
+        spare = {
+            thread: one.busy_seconds
+            for thread, one in threads.items()
+            if one.busy_seconds and not fits[thread]
+        }
+        nearest: dict[int, frozenset[str]] = {}
+        for model in on_cpu.difference(*fits.values()):
+            if spare and (compute := self._now.models[model].compute_seconds):
+                _, thread = min((abs(math.log(busy / compute)), thread) for thread, busy in spare.items())
+                nearest[thread] = nearest.get(thread, frozenset()) | {model}
+        return nearest
 
     def _fitting(self, thread: int, since: Counters, ratios: tuple[float, float]) -> frozenset[str]:
         busy = self._now.threads.get(thread, NO_THREAD).busy_seconds
