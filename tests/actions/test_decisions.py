@@ -86,6 +86,16 @@ def test_a_model_inside_the_server_is_recycled_on_the_detector_s_word():
     assert [proposal.trigger for proposal in proposals(views, retention)] == ["retention"]
 
 
+@pytest.mark.parametrize(
+    ("level", "charged", "count"),
+    [(3 * GIB, 0, 1), (3 * GIB, 4 * MIB, 1), (3 * GIB, 2 * GIB, 1), (GIB, GIB, 1), (GIB, 4 * MIB, 0)],
+)
+def test_a_leak_inside_the_server_is_recycled_however_little_is_charged_to_its_suspect(level, charged, count):
+    views = [view(backend="onnxruntime", gpu=size) for size in (GIB, level)]
+    cost = Cost(0, None, charged, "estimated")
+    assert len(proposals(views, leak("m", f"{GPU}/tritonserver"), gpu_cost=cost)) == count
+
+
 def beside_another_onnx_model(one):
     triton = one.triton
     stats, configs = (

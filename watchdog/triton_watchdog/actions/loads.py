@@ -47,11 +47,14 @@ class LoadedModel:
             now[0] is not None and now != (self.server, self.oldest_stub)
         )
 
+    def above_floor(self, role: str, held: Sizes) -> Sizes:
+        floor = self.server_floor if role == SERVER_ROLE else self.floor
+        return {resource: size - floor.get(resource, 0) for resource, size in held.items()}
+
     def growth(self, role: str, held: Sizes) -> Sizes:
         """In a figure that models share, only what has been charged to this one, if anything has."""
-        floor, grown = self.server_floor if role == SERVER_ROLE else self.floor, {}
+        grown = self.above_floor(role, held)
         for resource, size in held.items():
-            grown[resource] = size - floor.get(resource, 0)
             cost = self.host_cost if resource == HOST else self.gpu_cost
             if cost and cost.retained_bytes and not is_own(role, resource, self.itemised):
                 grown[resource] = cost.retained_bytes if resource == HOST else min(cost.retained_bytes, size)

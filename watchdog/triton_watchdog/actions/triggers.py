@@ -16,7 +16,7 @@ from triton_watchdog.actions.sleep.sleepers import Sleepers
 from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.observation import CLIENT_ROLE, SERVER_ROLE
+from triton_watchdog.core.observation import CLIENT_ROLE
 from triton_watchdog.core.units import HOUR, MIB, format_duration, format_size
 
 URGENT_SECONDS = 6 * HOUR  # as for a critical leak
@@ -69,9 +69,11 @@ def leak(now: Situation, model: str) -> Iterator[Proposal]:
         reason = f"its leak reaches the limit in {format_duration(left)}"
         proposal = Proposal(model, "leak", reason, series, left)
         # The finding outlives a reload, but there is nothing to free until the memory has grown again.
+        # The floor counts too: where other models serve at the same time, little is charged to this one alone.
         role = proposal.role(view)
-        growth = memory.of_series(load.growth(role, memory.held_by(view, role)), series)
-        if max(growth.values(), default=0) < LEAST_LEAKED:
+        held = memory.of_series(memory.held_by(view, role), series)
+        growth = [*load.growth(role, held).values(), *load.above_floor(role, held).values()]
+        if max(growth, default=0) < LEAST_LEAKED:
             continue
         # A large model runs out of room for its second copy long before the limit.
         need = room.second_copy(view, model, load, busy=True, on_gpu=proposal.on_gpu)
@@ -125,9 +127,9 @@ def retention(now: Situation, model: str) -> Iterator[Proposal]:
     on_gpu = any(series.startswith("gpu/") for series in named)
     idleness, held = now.idleness(model), memory.held_for(view, model, role, on_gpu=on_gpu)
     size, growth = memory.size_of(view, model, load), load.growth(role, held)
-    floor = load.server_floor if role == SERVER_ROLE else load.floor
+    above_floor = load.above_floor(role, held)
     # Of several GPUs, the one that has grown most.
-    for resource in sorted(held, key=lambda name: floor.get(name, 0) - held[name]):
+    for resource in sorted(held, key=lambda name: -above_floor[name]):
         retained, series = growth[resource], f"{resource}/{role}"
         if not memory.is_own(role, resource, view.gpus_are_itemised):
             if cost := memory.cost_in(view, model, load, resource):
