@@ -1,5 +1,7 @@
 """ONNX Runtime models, whose memory is all in the one tritonserver process."""
 
+import ctypes
+
 import psutil
 import pytest
 
@@ -16,6 +18,16 @@ pytestmark = pytest.mark.e2e
 
 RECYCLE_IDLE = ("--recycle-idle-after", "45s", "--allow-model", "*")
 LARGE_REQUESTS = (2000, 6000, 12000)
+PR_SET_THP_DISABLE = 41
+
+
+@pytest.fixture(autouse=True)
+def small_pages():
+    """Triton inherits this. With huge pages, faults do not measure a pool (docs/limits.md)."""
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0
+    yield
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
 
 
 def held(triton):
