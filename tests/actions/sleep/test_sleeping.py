@@ -99,6 +99,8 @@ def test_killed_at_any_step_of_going_to_sleep_it_leaves_the_model_served(tmp_pat
     """The first two loads are those that time it, and the rest those of the stand-in."""
     model = heavy("rare") if backend == "python" else with_weights("rare", mib=100)
     flags = ["--sleep-idle-after", "0.5s", "--interval", "0.5s", "--action-timeout", "30s", *FLAGS[2:]]
+    # Each of the server's first reloads keeps about 4 MiB, which within half a minute can look like a leak.
+    flags += ["--confirm-after", "30m"]
     with (
         Triton(tmp_path, [model], args=EXPLICIT) as triton,
         Gate(triton) as gate,
