@@ -1,6 +1,7 @@
 """Wires the pipeline to the store, the sinks, the actions and the web server."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ class Daemon:
         self._errors = _Errors()
         self._own_findings: dict[str, list[Finding]] = {}
         self._cycling = threading.Lock()
-        self._finished_at = self._save_at = time.monotonic()
+        self._finished_at, self._saved_at = time.monotonic(), -math.inf
 
     def run(self, stop: threading.Event) -> None:
         settings = self._settings
@@ -100,8 +101,11 @@ class Daemon:
                 if complete:
                     self._incidents.update(report, now, self.trace)
                 report = replace(report, incidents=self._incidents.incidents)
+            # A step of the clock makes it due too, or a restart would take the step for an outage.
+            is_due = not 0 <= now - self._saved_at < SAVE_EVERY
             # Saved before anyone is told, so that a restart cannot forget what an alert has said.
-            if _log_changes(self._report.findings, report.findings) or time.monotonic() >= self._save_at:
+            if _log_changes(self._report.findings, report.findings) or is_due:
+                self._saved_at = now
                 self._save(replace(report, sinks=self._report.sinks))
             with errors.caught("sending alerts"):
                 self._notifier.update(report, now, complete=complete)
@@ -122,7 +126,6 @@ class Daemon:
         return report
 
     def _save(self, report: DaemonReport) -> None:
-        self._save_at = time.monotonic() + SAVE_EVERY
         # Each commit waits for the disk, so the history takes the report along.
         with self._store.transaction():
             with self._errors.caught("saving the report"):
