@@ -1,12 +1,12 @@
 """Real CUDA allocations, seen through the real NVML. These skip on a machine without a GPU."""
 
-import ctypes
 import os
 from contextlib import closing
 
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.gpu import NEEDS_GPU
 from tests.support.models import Model, plain
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import Triton
@@ -25,19 +25,7 @@ def allocate(size):
     return pointer
 """
 
-
-def has_gpu():
-    try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-    except OSError:
-        return False
-
-
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.xdist_group("gpu"),
-    pytest.mark.skipif(not has_gpu(), reason="no NVIDIA GPU"),
-]
+pytestmark = [*NEEDS_GPU, pytest.mark.xdist_group("gpu")]
 
 
 def test_an_allocation_shows_in_the_device_total_and_where_the_driver_tells_in_its_process():
