@@ -18,7 +18,7 @@ from tests.support.models import ensemble, plain
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import Triton
 from tests.support.waiting import wait_for
-from triton_watchdog.accounting.activity import MAX_MODELS
+from triton_watchdog.accounting.loads import MAX_MODELS
 from triton_watchdog.commands.child import Child
 from triton_watchdog.commands.demo.ports import Port
 from triton_watchdog.config.server import ServerSettings

@@ -9,9 +9,8 @@ from unittest import mock
 
 import numpy as np
 
+from triton_watchdog.accounting.account import Account, Costs
 from triton_watchdog.accounting.costs import CostTracker
-from triton_watchdog.accounting.gpu_shares import GpuAttribution, GpuShare
-from triton_watchdog.accounting.holders import Accounts
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.observation import ModelStats, Observation, Process
 from triton_watchdog.core.units import DAY, MIB, MINUTE
@@ -46,8 +45,8 @@ def fill_history(
         past = _past(_with_more_processes(present, extra_series))
         with (
             mock.patch.object(Series, "update_verdict", lambda *_: None),
-            mock.patch.object(SeriesTracker, "reports", lambda _: ()),
-            mock.patch.object(CostTracker, "update", lambda *_: None),
+            mock.patch.object(SeriesTracker, "reports", lambda *_, **__: ()),
+            mock.patch.object(CostTracker, "costs", lambda *_, **__: Costs()),
             mock.patch.object(Explainer, "findings", lambda *_: ()),
         ):
             for observation in past:
@@ -61,15 +60,9 @@ def fill_history(
 
 def _with_more_processes(present: Observation, count: int) -> Observation:
     assert present.host
-    room = count - len(Accounts(None).readings(present.host, _gpu_shares(present))) if count else 0
+    room = count - len(Account(Observation(0)).after(present).memory.readings) if count else 0
     extra = [Process(2**23 + number, 0, f"model/ensemble-{number}", 200 * MIB) for number in range(room)]
     return replace(present, host=replace(present.host, processes=(*present.host.processes, *extra)))
-
-
-def _gpu_shares(present: Observation) -> tuple[GpuShare, ...]:
-    attribution = GpuAttribution()
-    attribution.update(present)
-    return attribution.shares
 
 
 def _past(present: Observation) -> Iterator[Observation]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.charges import MOST_CHARGES
 from triton_watchdog.accounting.costs import SERVER, CostState, CostTracker
-from triton_watchdog.accounting.holders import Accounts
 from triton_watchdog.accounting.suspects import with_suspect
 from triton_watchdog.core.observation import (
     HostSample,
@@ -39,7 +39,7 @@ class Server:
     def __init__(self, *names, has_threads=True):
         self.models, self.stubs, self.buffers, self.time, self.threads = {}, {}, 0, 0, 0
         self.has_threads, self.costs = has_threads, CostTracker(CostState())
-        self.other_threads, self.file_bytes = {}, {}
+        self.other_threads, self.file_bytes, self.account = {}, {}, Account(Observation(0))
         for name in names:
             self.load(name, 0)
         self.sample()
@@ -48,10 +48,10 @@ class Server:
         self.threads += 1
         self.models[name] = Model(self.threads, held=size)
 
-    def run(self, name, seconds=0.01, keeps=0, frees=0, finishes=True):
+    def run(self, name, seconds=0.01, keeps=0, frees=0, finishes=True, page=PAGE):
         model = self.models[name]
         model.busy, model.held = model.busy + seconds, model.held + keeps
-        model.faults += (keeps + frees) // PAGE
+        model.faults += keeps // page + frees // PAGE
         if finishes:
             model.requests, model.compute = model.requests + 1, model.busy
 
@@ -79,8 +79,8 @@ class Server:
             seen = Observation(
                 self.time, host, triton=triton, threads=threads, model_file_bytes=self.file_bytes
             )
-            accounts = Accounts(None)
-            self.costs.update(seen, accounts.readings(host, ()), accounts)
+            self.account = self.account.after(seen)
+            self.result = self.costs.costs(self.account)
 
     def retained(self):
         sizes = {name: round(cost.retained_bytes / MIB) for name, cost in self.costs.state.host.items()}
@@ -185,7 +185,7 @@ def test_a_load_is_measured_across_samples_and_a_reload_frees_only_the_pool():
     cost = server.costs.state.host["new"]
     assert (cost.after_load_bytes, cost.peak_bytes, cost.retained_bytes) == (250 * MIB, 650 * MIB, 0)
     assert cost.basis == "measured"
-    assert server.costs.needed_host_bytes == (100 + 650 + 250) * MIB
+    assert server.result.needed_host_bytes == (100 + 650 + 250) * MIB
 
 
 def test_charges_outlive_a_restart_of_the_watchdog():
@@ -254,3 +254,31 @@ def test_a_python_model_costs_what_its_stub_holds_and_keeps_that_cost_while_asle
     server.sample(2)
     cost = server.costs.state.host["tagger"]
     assert (cost.after_load_bytes, cost.retained_bytes, cost.basis) == (200 * MIB, 0, "measured")
+
+
+HUGE_PAGE = 2 * MIB
+
+
+def test_with_huge_pages_a_pool_goes_to_the_only_model_with_enough_faults():
+    server = Server("pool", "small")
+    server.run("pool", 2, keeps=500 * MIB, page=HUGE_PAGE)
+    server.run("small", 0.3, keeps=200 * KIB)
+    server.sample(4)
+    assert server.retained() == {"pool": 500}
+
+
+def test_with_huge_pages_a_neighbour_with_more_faults_is_only_a_candidate():
+    server = Server("pool", "busy")
+    server.run("pool", 2, keeps=500 * MIB, page=HUGE_PAGE)
+    server.run("busy", 0.3, frees=40 * MIB)
+    server.sample(12)
+    assert server.retained() == {}
+    assert server.blamed("retention") == (None, ("busy", "pool"))
+
+
+def test_huge_pages_that_the_kernel_makes_by_itself_are_no_models():
+    server = Server("busy")
+    for server.buffers in range(0, 320 * MIB, 16 * MIB):
+        server.sample(1, lambda: server.run("busy"))
+    server.sample(12, lambda: server.run("busy"))
+    assert server.retained() == {}

@@ -1,5 +1,5 @@
-from triton_watchdog.accounting.gpu_shares import FALLBACK_AFTER, GpuAttribution
-from triton_watchdog.accounting.holders import Accounts
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.gpu_shares import FALLBACK_AFTER, Gpus
 from triton_watchdog.core.observation import (
     Gpu,
     GpuSample,
@@ -27,8 +27,7 @@ def seen(*gpus, local=True, reported=()):
 
 
 def attribute(observation):
-    attribution = GpuAttribution()
-    attribution.update(observation)
+    attribution = Gpus().after(observation)
     return {share.uuid: share.by_role for share in attribution.shares}, [gap.name for gap in attribution.gaps]
 
 
@@ -50,10 +49,10 @@ def test_with_empty_process_lists_tritons_metrics_say_which_gpus_are_its_own():
 
 
 def test_tritons_metrics_take_over_from_nvml_after_a_while_and_start_a_new_run():
-    attribution, layout, readings = GpuAttribution(), Accounts(None), []
+    account, readings = Account(Observation(0)), []
     for observation in [seen(gpu(0, {}), reported=["GPU-0"]), *[seen(reported=["GPU-0"])] * FALLBACK_AFTER]:
-        attribution.update(observation)
-        readings.append(layout.readings(HOST, attribution.shares).get("gpu/GPU-0"))
+        account = account.after(observation)
+        readings.append(account.memory.readings.get("gpu/GPU-0"))
     assert [reading and reading.memory_bytes for reading in readings] == [50, None, None, 55]
     assert readings[0].process_start != readings[-1].process_start
-    assert "Triton's own metrics" in attribution.gaps[0].detail
+    assert "Triton's own metrics" in account.gpus.gaps[0].detail

@@ -8,8 +8,8 @@ import json
 import pytest
 
 from tests.support.needs import ROOT
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.costs import CostState, CostTracker
-from triton_watchdog.accounting.holders import Accounts
 from triton_watchdog.core import observation as seen
 from triton_watchdog.core.units import MIB
 
@@ -34,9 +34,10 @@ def observations():
 
 
 def test_each_model_is_charged_what_its_large_requests_kept():
-    tracker, accounts = CostTracker(CostState()), Accounts(None)
+    tracker, account = CostTracker(CostState()), Account(seen.Observation(0))
     for observation in observations():
-        tracker.update(observation, accounts.readings(observation.host, ()), accounts)
+        account = account.after(observation)
+        tracker.costs(account)
     costs = tracker.state.host
     retained = {name: cost.retained_bytes / MIB for name, cost in costs.items()}
     assert retained == pytest.approx({"two_instances": 343, "float": 171, "quantized": 233}, rel=0.05)

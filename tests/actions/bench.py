@@ -11,6 +11,7 @@ from triton_watchdog.core.clock import SteadyClock
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import MIB
+from triton_watchdog.pipeline.cycle import stored_account
 from triton_watchdog.samplers.sources import Sources
 from triton_watchdog.storage.store import Store
 
@@ -54,6 +55,7 @@ class Bench:
         self.before_each_look = lambda: None
         self._store = Store(tmp_path / "state")
         self._sources = Sources(self.settings, SteadyClock())
+        self.account = stored_account(self._store, self.settings.memory_limit)
         self.actor = ActionService(self.settings, self._store, self._look)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -101,10 +103,11 @@ class Bench:
     def _look(self):
         self.before_each_look()
         self.looks += 1
-        return self._sources.look()
+        return self.account.after(self._sources.look())
 
     def _run(self):
         while not self._stopping.wait(INTERVAL):
             findings = tuple(self.given)  # before the sample, which therefore shows what they are about
-            self.report = self.actor.update(self._sources.sample(30), DaemonReport(None, (), findings))
+            self.account = self.account.after(self._sources.sample(30))
+            self.report = self.actor.update(self.account, DaemonReport(None, (), findings))
             self.cycles += 1

@@ -9,8 +9,9 @@ import itertools
 import os
 from collections import deque
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from triton_watchdog.accounting.account import Costs
 from triton_watchdog.actions.safety.files import FolderScan
 from triton_watchdog.actions.sleep import stand_in
 from triton_watchdog.core.http import HttpError
@@ -24,7 +25,7 @@ from triton_watchdog.core.observation import (
     ServerProcess,
     TritonSample,
 )
-from triton_watchdog.core.report import Cost, ModelStatus
+from triton_watchdog.core.report import Cost
 from triton_watchdog.core.units import GIB, MIB
 from triton_watchdog.triton.client import TritonError
 
@@ -162,7 +163,7 @@ class SimulatedTriton:
         served = {name: slot.served.config for name, slot in self.slots.items() if slot.served}
         return served | ({ENSEMBLE: chain} if self.serves(ENSEMBLE) else {})
 
-    def observation(self):
+    def observation(self, first_boot):
         processes, in_server = [], 50 * MIB
         for name, slot in self.slots.items():
             for copy in filter(None, (slot.served, slot.coming, slot.going)):
@@ -170,7 +171,7 @@ class SimulatedTriton:
                     processes.append(
                         Process(
                             copy.pid,
-                            0,
+                            first_boot + copy.start_ticks / os.sysconf("SC_CLK_TCK"),
                             f"model/{name}",
                             copy.bytes,
                             name,
@@ -183,24 +184,27 @@ class SimulatedTriton:
         host = HostSample(
             self.server, (Process(self.server.pid, 0, "tritonserver", in_server), *processes), 64 * GIB
         )
+        seen = Observation(self.clocks.time(), host, clock_steps=self.clocks.boot - first_boot)
         if self.is_frozen:
-            return Observation(self.clocks.time(), host)
+            return seen
         configs = self.configs()
         counts = {name: self.slots[name].served.requests if name in MODELS else 0 for name in configs}
         stats = {name: ModelStats(count, 0, count) for name, count in counts.items()}
         triton = TritonSample("2.51.0", stats, tuple(self.index()), configs)
-        return Observation(self.clocks.time(), host, None, triton, MetricsSample(dict.fromkeys(configs, 0)))
+        return replace(seen, triton=triton, metrics=MetricsSample(dict.fromkeys(configs, 0)))
 
-    def statuses(self):
+    def costs(self):
         copies = {name: slot.served for name, slot in self.slots.items() if slot.served}
-        return tuple(
-            ModelStatus(name, host_cost=Cost(WEIGHTS, None, max(copy.bytes - WEIGHTS, 0), "measured"))
-            for name, copy in copies.items()
+        return Costs(
+            {
+                name: Cost(WEIGHTS, None, max(copy.bytes - WEIGHTS, 0), "measured")
+                for name, copy in copies.items()
+            }
         )
 
     def scan(self, path):
         folder = self.folders[path.name]
-        return FolderScan(str(folder.revision), WEIGHTS, folder.changed_at, str(path))
+        return FolderScan(str(folder.revision), WEIGHTS, folder.changed_at, str(path), folder.changed_at)
 
     def _copy(self, name, config=None):
         on_disk = {

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from tests.actions.bench import leak
-from tests.actions.views import GPU, view
+from tests.actions.views import GPU, account, seen, watched
 from triton_watchdog.actions import preflight, results
 from triton_watchdog.actions.catalog import proposals_for
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result, Served
 from triton_watchdog.actions.journal import Journal
-from triton_watchdog.actions.loads import LoadTracker
 from triton_watchdog.actions.restart import RestartAdvice
 from triton_watchdog.actions.safety import room
 from triton_watchdog.actions.safety.pacing import Pacing
+from triton_watchdog.actions.safety.proofs import Proofs
 from triton_watchdog.actions.sleep.sleepers import Sleepers
 from triton_watchdog.actions.triggers import Situation
 from triton_watchdog.config.daemon import DoctorSettings, Settings
@@ -22,7 +22,7 @@ from triton_watchdog.config.load import load
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import IndexEntry
-from triton_watchdog.core.report import Cost, ModelStatus
+from triton_watchdog.core.report import Cost
 from triton_watchdog.core.units import DAY, GIB, HOUR, MIB, MINUTE
 from triton_watchdog.storage.store import Store
 
@@ -35,18 +35,12 @@ def seeded():
     random.seed(5)
 
 
-def watched(*views):
-    loads = LoadTracker(SETTINGS, {})
-    for one in views:
-        loads.update(one)
-    return loads
+def situation(now, *findings, settings=SETTINGS):
+    return Situation(settings, now, Proofs(Store(None)), Sleepers(settings, Store(None)), findings)
 
 
 def proposals(views, *findings, settings=SETTINGS, **costs):
-    loads = LoadTracker(settings, {})
-    for one in views:
-        loads.update(one, [ModelStatus("m", **costs)])
-    return proposals_for(Situation(settings, views[-1], loads, Sleepers(settings, Store(None)), findings))
+    return proposals_for(situation(watched(*views, **costs), *findings, settings=settings))
 
 
 @pytest.mark.parametrize(
@@ -54,33 +48,33 @@ def proposals(views, *findings, settings=SETTINGS, **costs):
     [({}, 40), ({"requests": 2}, 10), ({"queued": 1}, 10), ({"queued": None}, 20), ({"requests": None}, 20)],
 )
 def test_only_time_in_which_it_was_seen_quiet_counts_as_idle(interruption, idle):
-    views = [view(0), view(10), view(20, **interruption), view(30), view(40)]
-    assert watched(*views).idle_for(views[-1], "m") == idle
+    views = [seen(0), seen(10), seen(20, **interruption), seen(30), seen(40)]
+    assert watched(*views).idle_for("m") == idle
 
 
 @pytest.mark.parametrize("look", [{"requests": 2}, {"queued": 1}, {"queued": None}, {"requests": None}])
 def test_it_is_not_idle_unless_the_latest_look_agrees(look):
-    assert watched(view(0), view(DAY)).idle_for(view(DAY + 1, **look), "m") == 0
+    assert watched(seen(0), seen(DAY), seen(DAY + 1, **look)).idle_for("m") == 0
 
 
 def test_a_large_model_is_recycled_before_the_room_for_its_second_copy_is_gone():
     warning = leak("m", seconds_to_limit=30 * HOUR, severity="warning")
-    assert proposals([view(host=GIB), view(host=7 * GIB)], warning) == []
-    [proposal] = proposals([view(host=6 * GIB), view(host=7 * GIB)], warning)
+    assert proposals([seen(host=GIB), seen(host=7 * GIB)], warning) == []
+    [proposal] = proposals([seen(host=6 * GIB), seen(host=7 * GIB)], warning)
     assert proposal.seconds_left == pytest.approx(5 * HOUR)  # 1.5 of the 9 GiB that are free
 
 
 def test_a_leak_finding_alone_recycles_nothing():
-    grown = [view(), view(host=2 * GIB)]
+    grown = [seen(), seen(host=2 * GIB)]
     assert len(proposals(grown, leak("m"))) == 1
-    assert proposals([view(), view()], leak("m")) == [], "it has not grown since it was loaded"
+    assert proposals([seen(), seen()], leak("m")) == [], "it has not grown since it was loaded"
     assert proposals(grown, replace(leak("m"), suspect=None)) == [], "it is only a candidate"
     assert proposals(grown, leak("m", "host/process/client")) == []
 
 
 def test_a_model_inside_the_server_is_recycled_on_the_detector_s_word():
     onnx = {"backend": "onnxruntime", "gpu": 4 * GIB}
-    views = [view(requests=0, backend="onnxruntime", gpu=GIB), view(1, **onnx), view(2 * HOUR, **onnx)]
+    views = [seen(requests=0, backend="onnxruntime", gpu=GIB), seen(1, **onnx), seen(2 * HOUR, **onnx)]
     retention = Finding("r", "retention", "info", "", "", series=(f"{GPU}/tritonserver",), models=("m",))
     assert proposals(views) == [], "the server's growth may be another model's"
     assert [proposal.trigger for proposal in proposals(views, retention)] == ["retention"]
@@ -91,7 +85,7 @@ def test_a_model_inside_the_server_is_recycled_on_the_detector_s_word():
     [(3 * GIB, 0, 1), (3 * GIB, 4 * MIB, 1), (3 * GIB, 2 * GIB, 1), (GIB, GIB, 1), (GIB, 4 * MIB, 0)],
 )
 def test_a_leak_inside_the_server_is_recycled_however_little_is_charged_to_its_suspect(level, charged, count):
-    views = [view(backend="onnxruntime", gpu=size) for size in (GIB, level)]
+    views = [seen(backend="onnxruntime", gpu=size) for size in (GIB, level)]
     cost = Cost(0, None, charged, "estimated")
     assert len(proposals(views, leak("m", f"{GPU}/tritonserver"), gpu_cost=cost)) == count
 
@@ -102,9 +96,7 @@ def beside_another_onnx_model(one):
         {**triton.stats, "other": triton.stats["m"]},
         {**triton.configs, "other": triton.configs["m"]},
     )
-    return replace(
-        one, observation=replace(one.observation, triton=replace(triton, stats=stats, configs=configs))
-    )
+    return replace(one, triton=replace(triton, stats=stats, configs=configs))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +110,7 @@ def beside_another_onnx_model(one):
 )
 def test_of_the_models_inside_the_server_only_the_one_that_retains_is_recycled(costs, series):
     views = [
-        beside_another_onnx_model(view(time, backend="onnxruntime", host=3 * GIB, gpu=4 * GIB))
+        beside_another_onnx_model(seen(time, backend="onnxruntime", host=3 * GIB, gpu=4 * GIB))
         for time in (0, DAY)
     ]
     either = Finding("r", "retention", "info", "", "", series=("host/tritonserver",), models=("m", "other"))
@@ -126,11 +118,10 @@ def test_of_the_models_inside_the_server_only_the_one_that_retains_is_recycled(c
 
 
 def test_a_model_inside_the_server_needs_room_for_its_size_after_loading():
-    now = view(backend="tensorrtllm", gpu=14 * GIB)
-    known = watched(now).current["m"]
+    now = seen(backend="tensorrtllm", gpu=14 * GIB)
     for basis, need in (("measured", 1.25 * GIB), ("estimated", 1.25 * 14 * GIB)):
         assert (
-            room.second_copy(now, "m", replace(known, gpu_cost=Cost(GIB, None, 9 * GIB, basis)), busy=True)[
+            room.second_copy(watched(now, gpu_cost=Cost(GIB, None, 9 * GIB, basis)), "m", None, busy=True)[
                 GPU
             ]
             == need
@@ -143,7 +134,7 @@ def test_only_a_model_that_frees_clearly_more_than_a_stand_in_is_freed(flag):
         settings = Settings(allow_model=["m"], **{flag: "1h"})
         return [
             one.priority
-            for one in proposals([view(0, **model), view(idle, **model)], settings=settings, **dict(costs))
+            for one in proposals([seen(0, **model), seen(idle, **model)], settings=settings, **dict(costs))
         ]
 
     assert priorities(host=50 * MIB) == []
@@ -153,8 +144,8 @@ def test_only_a_model_that_frees_clearly_more_than_a_stand_in_is_freed(flag):
 
 
 def test_a_step_of_the_clock_makes_no_model_idle_and_no_server_old():
-    ahead = replace(view(DAY, started=-20), uptime=view(10).uptime)
-    assert watched(view(0, started=-20), ahead).idle_for(ahead, "m") == 10
+    ahead = watched(seen(0, started=-20), replace(seen(DAY, started=-20), clock_steps=DAY - 10))
+    assert ahead.idle_for("m") == 10
     advice = RestartAdvice(30 * MINUTE)
     advice.update(ahead, [leak("m", "host/tritonserver", 1)], ())
     assert advice.reason is None
@@ -170,30 +161,30 @@ def test_times_stored_while_the_clock_was_ahead_hold_up_no_action():
 
 def test_a_model_that_is_stuck_loading_holds_up_the_others_only_for_a_while():
     def with_a_load(time):
-        one = view(time)
+        one = seen(time)
         index = (*one.triton.index, IndexEntry("stuck", "1", "LOADING"))
-        return replace(one, observation=replace(one.observation, triton=replace(one.triton, index=index)))
+        return replace(one, triton=replace(one.triton, index=index))
 
     loads = watched(with_a_load(0))
-    assert loads.under_way(with_a_load(MINUTE)) == ["stuck"]
-    assert loads.under_way(with_a_load(HOUR)) == []
+    assert loads.after(with_a_load(MINUTE)).loading(10 * MINUTE) == ["stuck"]
+    assert loads.after(with_a_load(HOUR)).loading(10 * MINUTE) == []
 
 
 @pytest.mark.parametrize(("others_requests", "freed"), [(1, {"host": GIB}), (0, {})])
 def test_memory_that_another_models_reload_may_have_freed_is_not_claimed(others_requests, freed):
-    before = beside_another_onnx_model(view(backend="onnxruntime", host=2 * GIB))
-    now = beside_another_onnx_model(view(backend="onnxruntime", host=GIB, requests=others_requests))
+    before = beside_another_onnx_model(seen(backend="onnxruntime", host=2 * GIB))
+    now = beside_another_onnx_model(seen(backend="onnxruntime", host=GIB, requests=others_requests))
     job = Job(
         Proposal("m", "manual", ""), 0, None, "tritonserver", {"host": 2 * GIB}, [], Served({}, [1]), {}
     )
-    assert results.result(job, before, now, None).freed == freed
+    assert results.result(job, watched(before), watched(before, now)).freed == freed
 
 
 def test_a_model_first_seen_after_it_served_is_tried_only_if_it_is_large():
     small = {"host": 100 * MIB}
-    assert proposals([view(0, **small), view(2 * HOUR, **small)]) == []
-    assert proposals([view(0, requests=0), view(1), view(2 * HOUR)]) == []
-    assert [proposal.trigger for proposal in proposals([view(0), view(2 * HOUR)])] == ["unknown_retention"]
+    assert proposals([seen(0, **small), seen(2 * HOUR, **small)]) == []
+    assert proposals([seen(0, requests=0), seen(1), seen(2 * HOUR)]) == []
+    assert [proposal.trigger for proposal in proposals([seen(0), seen(2 * HOUR)])] == ["unknown_retention"]
 
 
 @pytest.mark.parametrize(
@@ -208,11 +199,10 @@ def test_a_model_first_seen_after_it_served_is_tried_only_if_it_is_large():
     ],
 )
 def test_room_on_a_gpu(model, fits):
-    now = view(**model)
-    known = replace(watched(now).current["m"], file_bytes=200 * MIB)
-    need = room.second_copy(now, "m", known, busy=True)
+    now = account(**model)
+    need = room.second_copy(now, "m", 200 * MIB, busy=True)
     try:
-        room.check(now, "m", need, None)
+        room.check(now, "m", need)
     except Refusal:
         assert not fits
     else:
@@ -220,16 +210,16 @@ def test_room_on_a_gpu(model, fits):
 
 
 def test_a_model_that_loads_lazily_needs_room_for_its_working_size():
-    now = view(host=9 * GIB)
-    known = watched(view(requests=0, host=MIB), view(host=8 * GIB), now).current["m"]
-    assert room.second_copy(now, "m", known, busy=True) == {"host": 10 * GIB}
+    now = watched(seen(requests=0, host=MIB), seen(host=8 * GIB), seen(host=9 * GIB))
+    assert room.second_copy(now, "m", None, busy=True) == {"host": 10 * GIB}
 
 
 def first_due(journal, proposal=LEAK, host=2 * GIB):
-    pacing, known = Pacing(SETTINGS, journal), watched(view()).current["m"]
+    pacing, known = Pacing(SETTINGS, journal), account()
     for now in range(0, 2 * HOUR, 30):
-        pacing.follow([proposal], view(now))
-        if pacing.is_due(view(now, host=host), proposal, known):
+        later = known.after(seen(now, host=host))
+        pacing.follow([proposal], later)
+        if pacing.is_due(situation(later), proposal):
             return now
     return None
 
@@ -237,7 +227,9 @@ def first_due(journal, proposal=LEAK, host=2 * GIB):
 def after(result, proposal=LEAK, times=1):
     journal = Journal()
     for _ in range(times):
-        journal.finish(Job(proposal, 0, view().server_id, "model/m", {}, [], Served({}, [1]), {}), result, 0)
+        journal.finish(
+            Job(proposal, 0, account().server_id, "model/m", {}, [], Served({}, [1]), {}), result, 0
+        )
     return journal
 
 
@@ -266,12 +258,12 @@ def test_idle_models_do_not_use_up_the_cap_of_leaks():
     pacing.check_cap(LEAK)
     with pytest.raises(Refusal, match="daily cap of 24"):
         pacing.check_cap(idle)
-    journal.forget(view(DAY))
+    journal.forget(account(DAY))
     pacing.check_cap(idle)
 
 
 def restart_due(advice, left, age=DAY, curable=(), series="host/tritonserver"):
-    advice.update(view(started=-age), [leak("m", series, left)], curable)
+    advice.update(account(started=-age), [leak("m", series, left)], curable)
     return advice.reason
 
 
@@ -300,13 +292,13 @@ def test_doctor_hears_what_would_keep_actions_from_working(tmp_path):
     def fixes(observation, **settings):
         return " ".join(fix for _, fix in preflight.obstacles(DoctorSettings(**settings), observation))
 
-    good = view(repository=tmp_path).observation
+    good = seen(repository=tmp_path)
     polling = replace(good, host=replace(good.host, server=replace(good.host.server, control_mode="poll")))
     assert fixes(good) == ""
     assert "--model-control-mode=explicit" in fixes(polling)
     assert "shareProcessNamespace" in fixes(replace(good, host=None))
     assert "23.09" in fixes(replace(good, metrics=None))
-    assert "--model-repository" in fixes(view(repository="s3://models").observation)
+    assert "--model-repository" in fixes(seen(repository="s3://models"))
     odd = replace(good.triton, stats={**good.triton.stats, "my model": good.triton.stats["m"]})
     assert "proxy passes its name" in fixes(replace(good, triton=odd), allow_model=["*"])
     assert "Restart" in fixes(

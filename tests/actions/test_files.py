@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.actions.views import UPTIME, view
+from tests.actions.views import UPTIME, seen, watched
 from triton_watchdog.actions.job import Refusal
-from triton_watchdog.actions.loads import LoadTracker
+from triton_watchdog.actions.safety.proofs import Proof
 from triton_watchdog.actions.safety.unchanged import verify
 from triton_watchdog.config.daemon import Settings
 
@@ -34,19 +34,11 @@ def root(tmp_path):
 
 def loaded(root):
     """The watchdog sees the counters fall. File times are coarser than the clock, hence the pauses."""
-    loads = LoadTracker(STRICT, {})
     time.sleep(0.1)
-    for requests in (5, 0):
-        now = view(
-            time.time(),
-            requests=requests,
-            backend="onnxruntime",
-            repository=root / "live/models",
-            started=-UPTIME,
-        )
-        loads.update(now)
+    options = {"backend": "onnxruntime", "repository": root / "live/models", "started": -UPTIME}
+    now = watched(*(seen(time.time(), requests=requests, **options) for requests in (5, 0)))
     time.sleep(0.1)
-    return now, loads.current["m"]
+    return now, Proof()
 
 
 def switch_link(root):
@@ -82,7 +74,7 @@ def test_a_deployment_is_noticed(root, deployment, surveyed):
     now, load = loaded(root)
     assert verify(STRICT, now, "m", load if surveyed else replace(load))
     DEPLOYMENTS[deployment](root)
-    with pytest.raises(Refusal, match="would deploy"):
+    with pytest.raises(Refusal, match="have changed since it was loaded"):
         verify(STRICT, now, "m", load)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from structlog.testing import capture_logs
 
 from tests.actions.simulated_triton import ENSEMBLE, MODELS, Clocks, SimulatedClient, SimulatedTriton
-from triton_watchdog.actions import control, execution, loop, view
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.saved import restored_models, totals_of
+from triton_watchdog.actions import control, execution, loop
 from triton_watchdog.actions.loop import ActionLoop
 from triton_watchdog.actions.safety import files, unchanged
 from triton_watchdog.actions.sleep import eligibility, sleepers
 from triton_watchdog.config.daemon import Settings
+from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
 from triton_watchdog.storage.store import Store
@@ -57,7 +61,7 @@ class World(RuleBasedStateMachine):
         times = {"interval": INTERVAL, "action_timeout": TIMEOUT, "action_cooldown": INTERVAL}
         self.settings = Settings(allow_model=["*"], max_actions_per_day=999, **times, **MODES[mode])
         self.patch = pytest.MonkeyPatch()
-        for module in (control, execution, sleepers, unchanged, view):
+        for module in (control, execution, sleepers, unchanged):
             self.patch.setattr(module, "time", self.clocks)
         self.patch.setattr(control, "TritonClient", lambda _: SimulatedClient(self.triton, self))
         # The lock is machine-wide, so tests that run at the same time would take it from each other.
@@ -68,6 +72,7 @@ class World(RuleBasedStateMachine):
         self.patch.setattr(files, "selected_versions", lambda *_: [1])
         self.patch.setattr(eligibility, "obstacle", self.obstacle)
         self.forget_operator()
+        self.account = Account(Observation(0))
         self.start_watchdog()
 
     # The rules
@@ -112,14 +117,18 @@ class World(RuleBasedStateMachine):
     # The watchdog
 
     def start_watchdog(self):
+        """A new watchdog knows the stored loads, and no step of the clock."""
+        self.first_boot = self.clocks.boot
+        models = restored_models(totals_of(self.account), self.account.loads)
+        self.account = Account(Observation(0), memory_limit=self.settings.memory_limit, models=models)
         self.loop = ActionLoop(self.settings, self.store, self.look, self)
 
     def cycle(self):
         self.triton.advance(INTERVAL)
         self.deadline = self.clocks.uptime + LONGEST_JOB
-        seen = view.ServerView(self.triton.observation())
+        self.account = replace(self.account.after(self.observe()), costs=self.triton.costs())
         try:
-            self.loop.step(seen, DaemonReport(None, (), (), models=self.triton.statuses()))
+            self.loop.step(self.account, DaemonReport(None, (), ()))
             assert self.loop.journal.job is None, "a job outlasts its run"
         except Killed:
             self.start_watchdog()
@@ -128,7 +137,10 @@ class World(RuleBasedStateMachine):
     def look(self):
         self.take_turn()
         self.triton.advance(0.01)
-        return self.triton.observation()
+        return self.account.after(self.observe())
+
+    def observe(self):
+        return self.triton.observation(self.first_boot)
 
     def is_set(self):
         return False

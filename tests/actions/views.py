@@ -1,8 +1,9 @@
 """Observations made by hand, for what no Triton on a CPU can show."""
 
 import os
+from dataclasses import replace
 
-from triton_watchdog.actions.view import ServerView
+from triton_watchdog.accounting.account import Account, Costs
 from triton_watchdog.core.observation import (
     Gpu,
     GpuSample,
@@ -22,7 +23,7 @@ GPU = "gpu/GPU-0"
 UPTIME = 10 * 86400  # at time 0
 
 
-def view(
+def seen(
     time=0.0,
     *,
     requests=1,
@@ -52,13 +53,23 @@ def view(
     config = {"backend": backend, "instance_group": [{"kind": "KIND_CPU" if gpu is None else "KIND_GPU"}]}
     stats = None if requests is None else {"m": ModelStats(requests, 0, requests)}
     device = Gpu("GPU-0", memory=Usage(gpu or 0, 16 * GIB), processes={holder.pid: gpu if itemised else 0})
-    return ServerView(
-        Observation(
-            time,
-            HostSample(server, processes, 64 * GIB, Usage(host, 16 * GIB)),
-            GpuSample("570", (device,)) if gpu else None,
-            TritonSample("2.51.0", stats, (IndexEntry("m", "1", "READY"),), {"m": config}),
-            None if queued is None else MetricsSample({"m": queued}),
-        ),
-        UPTIME + time,
+    return Observation(
+        time,
+        HostSample(server, processes, 64 * GIB, Usage(host, 16 * GIB)),
+        GpuSample("570", (device,)) if gpu else None,
+        TritonSample("2.51.0", stats, (IndexEntry("m", "1", "READY"),), {"m": config}),
+        None if queued is None else MetricsSample({"m": queued}),
     )
+
+
+def watched(*observations, host_cost=None, gpu_cost=None):
+    """The account after these samples, with these costs of `m`."""
+    account = Account(Observation(0))
+    for one in observations:
+        account = account.after(one)
+    host, gpu = ({"m": cost} if cost else {} for cost in (host_cost, gpu_cost))
+    return replace(account, costs=Costs(host, gpu))
+
+
+def account(*arguments, **options):
+    return watched(seen(*arguments, **options))

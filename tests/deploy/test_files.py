@@ -8,7 +8,6 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
@@ -20,7 +19,7 @@ from triton_watchdog.commands.demo.ports import Port
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.config.load import KNOWN_KEYS, variable_name
-from triton_watchdog.core.findings import Kind
+from triton_watchdog.core.kinds import KINDS
 from triton_watchdog.core.units import parse_size
 from triton_watchdog.web import metrics
 
@@ -52,7 +51,7 @@ def test_the_rules_fire_as_meant():
 def test_each_rule_and_kind_has_a_runbook_section():
     headings = found_in([ROOT / "docs/runbook.md"], r"(?m)^#+ (.+)$")
     rules = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
-    assert {*get_args(Kind), *(rule["alert"] for rule in rules)} <= headings
+    assert {*KINDS, *(rule["alert"] for rule in rules)} <= headings
     for rule in rules:
         assert rule["annotations"]["runbook"].partition("#")[2] in (
             rule["alert"].lower(),

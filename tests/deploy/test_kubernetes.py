@@ -129,7 +129,13 @@ def test_the_component_fits_an_existing_deployment(apply, tmp_path, original):
     triton = pod["containers"][0]
     assert others == before.get("initContainers", [])
     assert [one["name"] for one in pod["containers"]] == [one["name"] for one in before["containers"]]
-    assert sidecar["env"][0]["valueFrom"]["resourceFieldRef"]["containerName"] == triton["name"]
+    volume = next(one for one in pod["volumes"] if "downwardAPI" in one)
+    [item] = volume["downwardAPI"]["items"]
+    folder = next(one["mountPath"] for one in sidecar["volumeMounts"] if one["name"] == volume["name"])
+    assert item["resourceFieldRef"]["containerName"] == triton["name"]
+    assert {"name": "TRITON_WATCHDOG_MEMORY_LIMIT_FILE", "value": f"{folder}/{item['path']}"} in sidecar[
+        "env"
+    ]
     assert shm_volume(sidecar) == shm_volume(triton)
 
 

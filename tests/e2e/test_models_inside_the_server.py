@@ -1,6 +1,8 @@
 """ONNX Runtime models, whose memory is all in the one tritonserver process."""
 
-import ctypes
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,16 +20,8 @@ pytestmark = pytest.mark.e2e
 
 RECYCLE_IDLE = ("--recycle-idle-after", "45s", "--allow-model", "*")
 LARGE_REQUESTS = (2000, 6000, 12000)
-PR_SET_THP_DISABLE = 41
-
-
-@pytest.fixture(autouse=True)
-def small_pages():
-    """Triton inherits this. With huge pages, faults do not measure a pool (docs/limits.md)."""
-    prctl = ctypes.CDLL(None).prctl
-    assert prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0
-    yield
-    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
+# Where the kernel's setting is `madvise`, this gives malloc's memory the huge pages that `always` would.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def held(triton):
@@ -81,6 +75,31 @@ def test_of_three_models_the_one_that_kept_a_pool_is_named_and_recycled(tmp_path
         Daemon(tmp_path, *RECYCLE_IDLE, triton=triton) as daemon,
     ):
         keeps_its_pool_until_recycled(triton, daemon, "ocr", {"detect": 5, "embed": Load(5, busy=4, pause=3)})
+
+
+def test_with_huge_pages_no_model_is_charged_or_recycled_for_anothers_pool(tmp_path):
+    models = [with_scratch("ocr"), with_scratch("detect"), with_weights("embed", 20)]
+    with (
+        Triton(tmp_path, models, args=EXPLICIT, env=HUGE_PAGES) as triton,
+        Daemon(
+            tmp_path, "--recycle-idle-after", "10s", "--allow-model", "detect,embed", triton=triton
+        ) as daemon,
+    ):
+        with Traffic(triton, {"detect": 5, "embed": 5}):
+            daemon.cycles(15)
+            before = held(triton)
+            for values in LARGE_REQUESTS:
+                with ThreadPoolExecutor(1) as client:  # small pages of another model, at the same moment
+                    client.submit(triton.infer, "detect", values=values // 100)
+                    triton.infer("ocr", values=values)
+            grown = held(triton) - before
+            rollup = Path(f"/proc/{triton.pid}/smaps_rollup").read_text()
+            if int(re.search(r"AnonHugePages: +(\d+)", rollup)[1]) * 1024 < grown / 2:
+                pytest.skip("this kernel gives no huge pages")
+            assert "ocr" in daemon.finding("retention")["models"]
+        daemon.cycles(15)
+        assert all(costs(daemon)[name]["retained_bytes"] < 0.05 * grown for name in ("detect", "embed"))
+        assert not daemon.status()["actions"]
 
 
 def test_one_step_of_an_ensemble_is_named_and_recycled(tmp_path):

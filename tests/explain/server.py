@@ -1,8 +1,11 @@
 """The explainer, given verdicts and a server's state directly."""
 
-from triton_watchdog.accounting.gpu_shares import GpuAttribution
-from triton_watchdog.accounting.holders import Accounts, Enclosure
+from dataclasses import replace
+
+from triton_watchdog.accounting.account import Account, Costs
+from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.accounting.ownership import others_totals
+from triton_watchdog.accounting.readings import Memory
 from triton_watchdog.accounting.time_left import with_time_left
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import (
@@ -51,44 +54,38 @@ class Server:
         self.configs = dict.fromkeys(("stream", "a", "b", "other"), PYTHON) if configs is None else configs
         self.version, self.control_mode, self.arguments, self.is_strict = "2.51.0", "explicit", (), True
         self.ownership, self.used, self.is_up, self.time = "own", 6, True, 100
-        self.index, self.processes, self.models, self.sources, self.others, self.diagnoses = (
-            [],
-            (),
-            (),
-            (),
-            (),
-            {},
-        )
+        self.index, self.processes, self.sources, self.others, self.diagnoses = [], (), (), (), {}
+        self.costs, self.pending, self.requests = Costs(), {}, 0
+        self.clock_steps = 0
         self.settings, self.launch, self.engines = Settings(), "plain", {}
         self.repositories = ()
         vars(self).update(attributes)
+        self.account = Account(Observation(0))
         self.explainer = Explainer(10, 1800, state or ExplainerState())
 
     def explain(self, *reports, after=10):
         self.time += after
-        accounts = Accounts(None)
+        memory = Memory()
         for one in reports:
             gpu = "/".join(one.name.split("/")[:2])
-            accounts.ownership[one.name] = self.ownership
-            accounts.enclosures[one.name] = (
-                Enclosure("of GPU", 40 * GIB, 80 * GIB, gpu)
+            memory.ownership[one.name] = self.ownership
+            memory.limits[one.name] = (
+                Limit("of GPU", 40 * GIB, 80 * GIB, gpu)
                 if gpu.startswith("gpu/")
-                else Enclosure("container limit", self.used * GIB, 16 * GIB, "host/container")
+                else Limit("container limit", self.used * GIB, 16 * GIB, "host/container")
             )
-        timed = with_time_left(reports, accounts.enclosures)
-        others = others_totals(timed, accounts.ownership)
+        timed = with_time_left(reports, memory.limits)
+        others = others_totals(timed, memory.ownership)
+        self.account = self.account.after(replace(self._observation(), clock_steps=self.clock_steps))
         view = ServerView(
-            self._observation(),
+            replace(self.account, memory=memory, costs=self.costs),
             [as_another_programs(one) if one.name in others else one for one in timed],
-            None,
-            accounts,
-            GpuAttribution(),
-            self.models,
-            self.sources,
+            sources=self.sources,
+            others=self.others,
             settings=self.settings,
             diagnoses=self.diagnoses,
         )
-        found = self.explainer.findings(view, self.others)
+        found = self.explainer.findings(view)
         return [
             one
             for one in found
@@ -103,13 +100,16 @@ class Server:
         )
         index = [*(IndexEntry(name, "1", "READY") for name in self.configs), *self.index]
         triton = TritonSample(
-            self.version, dict.fromkeys(self.configs, ModelStats(0, 0, 0)), tuple(index), self.configs
+            self.version,
+            dict.fromkeys(self.configs, ModelStats(self.requests, 0, 0)),
+            tuple(index),
+            self.configs,
         )
         return Observation(
             self.time,
             HostSample(process, self.processes),
             triton=triton,
-            metrics=MetricsSample({}, engines=self.engines),
+            metrics=MetricsSample(self.pending, engines=self.engines),
             triton_answers=True,
         )
 

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.explain.server import ONNX, PYTHON, STAND_IN, Server, growing, leak
-from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import IndexEntry, Process
-from triton_watchdog.explain.checks import memory
-from triton_watchdog.explain.explainer import ExplainerState
+from triton_watchdog.core.verdicts import Event
+from triton_watchdog.explain import explainer
+from triton_watchdog.explain.checks import all_checks, memory
 
 FAST = leak("host/model/a", 5, "a")
 
@@ -56,10 +56,28 @@ def test_a_model_that_is_not_running_says_so_and_stops_counting_down(configs, wo
     assert Server(configs).explain(growing("host/model/a", 30)) == []
 
 
-def test_a_resource_leak_is_not_resolved_while_a_restarted_watchdog_counts_again():
-    stored = Finding("resource_leak:model/a:threads", "resource_leak", "warning", "Leak.", "", since=1)
-    server = Server(state=ExplainerState((stored,)))
-    assert [server.explain(after=after) for after in (10, 2400, 600)] == [[stored], [stored], []]
+def test_the_order_of_the_checks_changes_nothing(monkeypatch):
+    def found():
+        stub = Process(9, 0, "model/b", None, "b", zombie=True, is_stub=True)
+        server = Server(pending={"a": 1, "b": 1}, processes=(stub,))
+        server.explain()
+        server.pending = {"a": 900, "b": 900}
+        during = leak(
+            "host/model/a", 30, "a", events=(Event(1900, "leak"),), recent_bytes_per_hour=30 * 2**30
+        )
+        return sorted(
+            server.explain(during, leak("host/model/other", 1, "other"), after=1800), key=lambda one: one.id
+        )
+
+    usual = found()
+    assert {(one.kind, one.models) for one in usual if one.severity != "info"} == {
+        ("model_stalled", ("a",)),
+        ("running_out", ("a",)),
+        ("leak", ("other",)),
+        ("instance_died", ("b",)),
+    }
+    monkeypatch.setattr(explainer, "all_checks", lambda: all_checks()[::-1])
+    assert found() == usual
 
 
 def test_a_failed_load_lasts_through_another_attempt():

@@ -5,11 +5,12 @@ import shlex
 import pytest
 
 from tests.explain.server import DECOUPLED, ONNX, PYTHON, Server, explain, growing, leak, series
+from triton_watchdog.accounting.account import Costs
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import CodeLine, Finding
 from triton_watchdog.core.observation import IndexEntry
-from triton_watchdog.core.report import Cost, ModelStatus, SourceStatus
+from triton_watchdog.core.report import Cost, SourceStatus
 from triton_watchdog.core.units import GIB, KIB, MIB
 from triton_watchdog.explain.memory import memory_findings
 
@@ -68,10 +69,10 @@ def test_a_refused_recycle_is_not_offered_and_a_sequence_model_gets_its_flag():
 
 
 def test_the_command_has_the_flags_without_which_it_would_be_refused_and_says_what_they_cost():
-    large = [ModelStatus("a", host_cost=Cost(3 * GIB, None, None, "measured"))]
-    assert "--allow" not in remedy(TAGGER, models=large)
+    large = Costs({"a": Cost(3 * GIB, None, None, "measured")})
+    assert "--allow" not in remedy(TAGGER, costs=large)
     automatic = Settings(recycle_on_leak=True, allow_model=["a"])
-    tight = remedy(TAGGER, models=large, used=14, settings=automatic)
+    tight = remedy(TAGGER, costs=large, used=14, settings=automatic)
     assert tight.startswith(
         "To free it now: `triton-watchdog recycle a --allow-downtime`, which fails its requests"
     )

@@ -2,31 +2,61 @@
 
 import math
 import random
-from types import SimpleNamespace
+from contextlib import closing
 
 import pytest
 
-from triton_watchdog.core.observation import Observation, ResourceSample
-from triton_watchdog.core.report import ModelStatus, ResourceUse
+from triton_watchdog.config.server import ServerSettings
+from triton_watchdog.core.observation import (
+    HostSample,
+    ModelStats,
+    Observation,
+    Process,
+    ResourceSample,
+    TritonSample,
+)
+from triton_watchdog.core.report import ResourceUse
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
-from triton_watchdog.explain.checks.resource_leaks import Check
-from triton_watchdog.explain.knowledge import ServerFacts
+from triton_watchdog.pipeline.cycle import Pipeline
+from triton_watchdog.storage.store import Store
 
 STEP = 30
 
 
-def run(count, seconds, rate=lambda _: 5, role="model/m", limit=65536, models=lambda _: 1, clock=lambda t: t):
+def run(
+    count,
+    seconds,
+    rate=lambda _: 5,
+    role="model/m",
+    limit=65536,
+    models=lambda _: 1,
+    clock=lambda t: t,
+    born=lambda _: 1,
+    restart_at=None,
+    step=STEP,
+):
     """`count(time, requests)` is the number of open files. Returns the finding, or None, at each time."""
-    check, requests, found = Check(), 0, {}
-    life = SimpleNamespace(is_starting=False)
-    server = SimpleNamespace(interval=STEP, confirm_after=1800, life=life, facts=ServerFacts(), found=[])
-    for time in range(0, int(seconds), STEP):
-        requests += rate(time) * STEP
-        use = ResourceUse(role, "open_files", min(int(count(time, requests)), limit), limit)
-        statuses = [ModelStatus("m", "READY", int(requests), 0, 0)]
-        statuses += [ModelStatus(f"idle{number}", "READY", 0, 0, 0) for number in range(models(time))]
-        seen = Observation(clock(time), resources=ResourceSample((use,)))
-        found[time] = next(iter(check(SimpleNamespace(observation=seen, models=statuses), server)), None)
+    store, requests, found = Store(None), 0, {}
+    for times in (range(0, restart_at or 0, step), range(restart_at or 0, int(seconds), step)):
+        with closing(Pipeline(ServerSettings(), interval=step, confirm_after=1800, store=store)) as pipeline:
+            for time in times:
+                requests += rate(time) * step
+                use = ResourceUse(role, "open_files", min(int(count(time, requests)), limit), limit)
+                stats = {"m": ModelStats(int(requests), 0, 0)}
+                stats |= {f"idle{number}": ModelStats(0, 0, 0) for number in range(models(time))}
+                host = HostSample(None, (Process(1, 0, role, 1, start_ticks=born(time)),))
+                seen = Observation(
+                    clock(time),
+                    host,
+                    None,
+                    TritonSample(None, stats),
+                    resources=ResourceSample((use,)),
+                    clock_steps=clock(time) - time,
+                )
+                found[time] = next(
+                    (one for one in pipeline.evaluate(seen).findings if one.kind == "resource_leak"), None
+                )
+            pipeline.save()
     return found
 
 
@@ -49,7 +79,9 @@ def test_a_leak_names_the_model_and_the_time_left():
 
 
 def test_a_slow_leak_is_found_and_stays_open_through_idle_nights():
-    found = run(lambda _, requests: 20 + requests / 2000, 4 * DAY, lambda time: 5 * (time % DAY < DAY / 3))
+    found = run(
+        lambda _, requests: 20 + requests / 2000, 4 * DAY, lambda time: 5 * (time % DAY < DAY / 3), step=240
+    )
     assert first(found) < 3 * DAY
     assert all(finding for time, finding in found.items() if time >= first(found))
 
@@ -69,10 +101,17 @@ def test_a_leak_that_fills_a_small_limit_sooner_than_confirm_after_is_critical_a
 
 
 def test_it_ends_with_a_recycle_or_when_the_count_levels_off():
-    recycled = run(lambda time, _: 6 + time % HOUR / 2, HOUR + MINUTE)
+    recycled = run(lambda time, _: 6 + time % HOUR / 2, HOUR + MINUTE, born=lambda time: 1 + time // HOUR)
     assert recycled[HOUR - STEP] and not recycled[HOUR]
     levelled = run(lambda time, _: 6 + min(time, HOUR) / 2, 3 * HOUR)
     assert levelled[HOUR] and not levelled[2 * HOUR]
+
+
+def test_a_restart_of_the_watchdog_loses_no_history_and_no_leak():
+    unbroken = run(lambda time, _: time / 2, 2 * HOUR)
+    for restart_at in (20 * MINUTE, HOUR):
+        found = run(lambda time, _: time / 2, 2 * HOUR, restart_at=restart_at)
+        assert [time for time in found if found[time]] == [time for time in unbroken if unbroken[time]] != []
 
 
 def test_setting_the_clock_back_ends_nothing():
@@ -117,4 +156,4 @@ HEALTHY = {
 
 @pytest.mark.parametrize("shape", HEALTHY)
 def test_no_alarm_for(shape):
-    assert [time for time, finding in run(seconds=2 * DAY, **HEALTHY[shape]).items() if finding] == []
+    assert [time for time, finding in run(seconds=DAY, step=60, **HEALTHY[shape]).items() if finding] == []

@@ -5,7 +5,6 @@ import pytest
 
 from tests.explain.server import Server, leak, series
 from triton_watchdog.core.observation import Engine
-from triton_watchdog.core.report import ModelStatus
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.verdicts import Event
 from triton_watchdog.explain.memory import memory_findings
@@ -51,27 +50,27 @@ def test_what_is_not_a_stall(pending, requests):
     ("tokens", "waiting", "kinds"), [(0, 3, ["model_stalled"]), (500, 3, []), (0, 0, [])]
 )
 def test_an_llm_engine_is_stalled_when_it_makes_no_progress_whatever_triton_counts(tokens, waiting, kinds):
-    server = Server(models=[ModelStatus("a", "READY", 50, 1, 3)], engines={"a": Engine(1000, waiting)})
+    server = Server(pending={"a": 3}, engines={"a": Engine(1000, waiting)})
     server.explain()
-    server.models, server.engines = (
-        [ModelStatus("a", "READY", 90, 1, 3)],
+    server.requests, server.engines = (
+        40,
         {"a": Engine(1000 + tokens, waiting)},
     )
     assert [one.kind for one in server.explain(after=600)] == kinds
 
 
-def test_a_stall_is_timed_afresh_when_the_clock_is_set_back():
-    server = Server(models=[ModelStatus("a", "READY", 50, 1, 1)], time=1e6)
+def test_a_stall_is_timed_across_a_step_of_the_clock():
+    server = Server(pending={"a": 1}, time=1e6)
     server.explain()
-    server.explain(after=-86400)
-    server.models = [ModelStatus("a", "READY", 50, 1, 900)]
+    server.time, server.clock_steps = server.time - 86400, -86400
+    server.pending = {"a": 900}
     assert [one.kind for one in server.explain(after=600)] == ["model_stalled"]
 
 
 def test_memory_that_a_stall_holds_is_not_a_leak_but_an_older_leak_stays():
-    server = Server(models=[ModelStatus("a", "READY", 50, 1, 1)])
+    server = Server(pending={"a": 1})
     server.explain()
-    server.models = [ModelStatus("a", "READY", 50, 1, 900)]
+    server.pending = {"a": 900}
     during = leak("host/model/a", 30, "a", events=(Event(1900, "leak"),), recent_bytes_per_hour=30 * 2**30)
     assert {one.kind for one in server.explain(during, after=1800)} == {"model_stalled", "running_out"}
     assert {one.kind for one in server.explain(leak("host/model/a", 1, "a"))} == {"model_stalled", "leak"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from triton_watchdog.accounting.activity import MAX_DEPARTED
+from triton_watchdog.accounting.loads import MAX_DEPARTED
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.observation import (
     HostSample,
@@ -102,7 +102,11 @@ def test_a_clock_that_was_a_day_ahead_does_not_stay_ahead(tmp_path, monkeypatch,
     def run(pipeline, seconds):
         for clock["elapsed"] in seconds:
             seen = observation(clock["elapsed"], leaking=["rank"])
-            monkeypatch.setattr(Sources, "sample", lambda *_, seen=seen: replace(seen, time=pipeline.clock()))
+            monkeypatch.setattr(
+                Sources,
+                "sample",
+                lambda *_, seen=seen: replace(seen, time=pipeline.clock(), clock_steps=pipeline.clock.steps),
+            )
             report = pipeline.cycle()
         return report
 

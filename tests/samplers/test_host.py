@@ -148,7 +148,7 @@ def v2(members="10\n", limit="max"):
     stat = "anon 5\nactive_file 7\ninactive_file 1000\n"
     return {
         "cgroup.procs": members,
-        "memory.current": GIB + 1000,
+        "memory.current": GIB + 1007,
         "memory.max": limit,
         "memory.stat": stat,
         "memory.events": "oom 4\noom_kill 3\n",
@@ -164,6 +164,43 @@ def test_cgroup_v2_takes_the_tightest_ancestor_and_notices_strangers(machine):
     assert not sample().container_is_shared
     write(machine.cgroups / "pod/triton", {"cgroup.procs": "10\n77\n"})
     assert sample().container_is_shared
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "folder", "names"),
+    [
+        ("0::/", "", ("memory.current", "memory.max", "")),
+        ("4:memory:/", "memory", ("memory.usage_in_bytes", "memory.limit_in_bytes", "total_")),
+    ],
+)
+def test_cached_weights_are_not_in_use_however_recently_they_were_read(machine, cgroup, folder, names):
+    used, limit, prefix = names
+    machine.run(10, SERVER, cgroup=cgroup)
+    stat = f"{prefix}inactive_file {GIB}\n{prefix}active_file {9 * GIB}\n"
+    write(
+        machine.cgroups / folder, {"cgroup.procs": "10", used: 15 * GIB, limit: 16 * GIB, "memory.stat": stat}
+    )
+    assert machine.sampler()().container == Usage(5 * GIB, 16 * GIB)
+
+
+def test_a_limit_that_is_resized_in_place_is_followed(machine, tmp_path):
+    machine.run(10, SERVER)
+    sample = machine.sampler(memory_limit_file=tmp_path / "limit")
+    assert [gap.name for gap in sample().gaps] == ["limit_file"]
+    for size in (16 * GIB, 4 * GIB):
+        (tmp_path / "limit").write_text(str(size))
+        assert (sample().limit_bytes, sample().gaps) == (size, ())
+
+
+def test_on_gvisor_the_whole_rss_counts_and_a_gap_says_so(machine):
+    machine.run(10, SERVER)
+    write(
+        machine.proc / "10",
+        {"status": "Name:\ttritonserver\nVmSize:\t9000 kB\nVmRSS:\t700 kB\nVmData:\t80 kB\n"},
+    )
+    sample = machine.sampler(memory_limit="1Gi")()
+    assert (sample.server.pid, sample.processes[0].memory_bytes) == (10, 700 * KIB)
+    assert [gap.name for gap in sample.gaps] == ["rss"]
 
 
 def test_cgroup_v1_without_a_limit(machine):

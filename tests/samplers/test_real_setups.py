@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from tests.support.traffic import Traffic
 from tests.support.triton import Triton
 from tests.support.waiting import wait_for
 from triton_watchdog.config.server import ServerSettings
+from triton_watchdog.core.clock import SteadyClock
 from triton_watchdog.core.units import GIB, KIB, MIB
 from triton_watchdog.samplers.host import HostSampler
 from triton_watchdog.samplers.resources import ResourceSampler
@@ -179,7 +179,7 @@ def test_a_hung_llm_engine_is_a_stall_and_not_a_leak(tmp_path):
 
 def look(triton, **settings):
     urls = {"triton_url": triton.url, "triton_metrics_url": triton.metrics_url, "triton_timeout": "60s"}
-    with closing(Sources(ServerSettings(**urls | settings), time.time)) as sources:
+    with closing(Sources(ServerSettings(**urls | settings), SteadyClock())) as sources:
         return sources.look()
 
 

@@ -47,7 +47,7 @@ class Daemon:
             settings, interval=settings.interval, confirm_after=settings.confirm_after, store=self._store
         )
         self._notifier = Notifier(settings, self._store)
-        self._actions = ActionService(settings, self._store, self._pipeline.look)
+        self._actions = ActionService(settings, self._store, self._pipeline.fresh_account)
         self._schedule = Schedule(self._cycle, settings.interval)
         self._silences = Silences(settings.state_path)
         self._incidents = IncidentLog(self._store, settings.confirm_after, self._pipeline.tracker.latest_time)
@@ -93,7 +93,7 @@ class Daemon:
             complete, now = not errors.failing(WATCHING), self._pipeline.clock()
             if complete:
                 with errors.caught("deciding on actions"):
-                    report = self._actions.update(self._pipeline.observation, report)
+                    report = self._actions.update(self._pipeline.account, report)
             report = errors.added_to(report, now)
             with errors.caught("reading silences"):
                 report = replace(report, silences=self._silences.active())

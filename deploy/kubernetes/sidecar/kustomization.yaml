@@ -12,8 +12,8 @@ patches:
     path: sidecar.yaml
   - target: {kind: Deployment, labelSelector: triton-watchdog=enabled}
     patch: |
-      - {op: test, path: /spec/template/spec/initContainers/0/env/0/name, value: TRITON_WATCHDOG_MEMORY_LIMIT}
+      - {op: test, path: /spec/template/spec/volumes/0/name, value: triton-watchdog-limit}
       - op: copy
         from: /spec/ownName
-        path: /spec/template/spec/initContainers/0/env/0/valueFrom/resourceFieldRef/containerName
+        path: /spec/template/spec/volumes/0/downwardAPI/items/0/resourceFieldRef/containerName
       - {op: move, from: /spec/ownName, path: /spec/template/spec/containers/0/name}

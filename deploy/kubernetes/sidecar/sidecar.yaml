@@ -15,9 +15,7 @@ spec:
           image: triton-watchdog
           restartPolicy: Always # a native sidecar: starts before Triton and stops after it
           env:
-            - name: TRITON_WATCHDOG_MEMORY_LIMIT
-              valueFrom:
-                resourceFieldRef: {containerName: triton, resource: limits.memory}
+            - {name: TRITON_WATCHDOG_MEMORY_LIMIT_FILE, value: /run/triton-watchdog-limit/memory}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
           envFrom:
@@ -44,12 +42,18 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: triton-watchdog-state, mountPath: /var/lib/triton-watchdog}
+            - {name: triton-watchdog-limit, mountPath: /run/triton-watchdog-limit, readOnly: true}
             - {name: dshm, mountPath: /dev/shm, readOnly: true}
       containers:
         - name: triton
           volumeMounts:
             - {name: dshm, mountPath: /dev/shm}
       volumes:
+        - name: triton-watchdog-limit # unlike a variable, it follows a resize in place
+          downwardAPI:
+            items:
+              - path: memory
+                resourceFieldRef: {containerName: triton, resource: limits.memory}
         - name: triton-watchdog-state
           emptyDir: {} # no sizeLimit: passing one would evict Triton too
         - name: dshm

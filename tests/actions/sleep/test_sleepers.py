@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.actions.views import view
+from tests.actions.views import account, seen, watched
 from triton_watchdog.actions.sleep import stand_in
 from triton_watchdog.actions.sleep.sleepers import Note, Sleepers
 from triton_watchdog.config.daemon import Settings
@@ -16,14 +16,14 @@ SETTINGS = Settings(allow_model=["*"], sleep_idle_after="1h")
 
 def asleep(time, host=GIB, **needs):
     """These models have slept since `time`, in a container of 16 GiB."""
-    one = view(time, host=host)
+    one = seen(time, host=host)
     notes = {name: Note(time, "python", {"host": need}, {"host": need}, 2.5) for name, need in needs.items()}
     configs = {
         name: stand_in.load_request({"name": name}, [1], note.text(), (), {})[0]
         for name, note in notes.items()
     }
     triton = replace(one.triton, stats=dict.fromkeys(needs, ModelStats(0, 0, 0)), configs=configs)
-    return replace(one, observation=replace(one.observation, triton=triton))
+    return watched(replace(one, triton=triton))
 
 
 def test_a_model_that_keeps_waking_is_left_awake_for_longer_also_by_the_next_watchdog():
@@ -31,7 +31,7 @@ def test_a_model_that_keeps_waking_is_left_awake_for_longer_also_by_the_next_wat
     for start, lasted in enumerate((MINUTE, MINUTE, HOUR, DAY)):
         sleepers = Sleepers(SETTINGS, store)
         sleepers.update(asleep(start * DAY, m=GIB))
-        sleepers.update(view(start * DAY + lasted))
+        sleepers.update(account(start * DAY + lasted))
         waits.append(sleepers.idle_time_needed("m") / HOUR)
     assert waits == [2, 4, 8, 1]
 

@@ -5,37 +5,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from triton_watchdog.accounting.charges import LOADS, Charge, Charges
+from triton_watchdog.accounting.account import Account, Costs
+from triton_watchdog.accounting.charges import LOADS, Charge, Charges, by_models
 from triton_watchdog.accounting.estimates import LEAST_POOL, load_overhead, memory_touched, size_after_load
-from triton_watchdog.accounting.holders import Accounts, holder
+from triton_watchdog.accounting.holders import SERVER, holder
+from triton_watchdog.accounting.limits import HOST, of_series
 from triton_watchdog.accounting.work import Work, WorkTracker
 from triton_watchdog.core.observation import SERVER_ROLE, Observation
-from triton_watchdog.core.report import Cost, ModelStatus
-from triton_watchdog.core.samples import Reading
-from triton_watchdog.triton.model_config import (
-    backend,
-    instance_kinds,
-    is_ensemble,
-    is_stand_in,
-)
-
-SERVER = f"host/{SERVER_ROLE}"
-
-
-@dataclass(slots=True)
-class StubLevel:
-    """The memory of a Python model's stubs in one series, once they had loaded."""
-
-    process_start: float | None
-    after_load: float
-    is_measured: bool  # it was seen before its first request; otherwise this is the lowest seen
+from triton_watchdog.core.report import Cost
+from triton_watchdog.triton.model_config import instance_kinds
 
 
 @dataclass(slots=True)
 class CostState:
     server_start: float | None = None
     stacks: dict[str, list[Charge]] = field(default_factory=dict)  # by series
-    stubs: dict[str, StubLevel] = field(default_factory=dict)  # by series
     host: dict[str, Cost] = field(default_factory=dict)  # by model
     gpu: dict[str, Cost] = field(default_factory=dict)
 
@@ -45,10 +29,10 @@ class _Part:
     """A piece of one model's memory."""
 
     model: str
-    on_gpu: bool
     after_load: float
     retained: float
     is_measured: bool
+    peak: float = 0
 
 
 class CostTracker:
@@ -56,53 +40,39 @@ class CostTracker:
         self.state = saved
         self._work = WorkTracker()
         self._charges: dict[str, Charges] = {}
-        self._backends: dict[str, str | None] = {}
-        self.needed_host_bytes: float | None = None
-        self.needed_gpu_bytes: float | None = None
 
-    def update(self, seen: Observation, readings: Mapping[str, Reading], accounts: Accounts) -> None:
-        if not (seen.triton and seen.triton.stats is not None):
-            return
-        server = readings.get(SERVER)
+    def costs(self, account: Account, *, is_acting: bool = False) -> Costs:
+        """`is_acting` says that a load may be under way, which inside the server nothing else shows."""
+        if account.triton.stats is None:
+            return replace(account.costs, host=self.state.host, gpu=self.state.gpu)
+        readings, server = account.memory.readings, account.memory.readings.get(SERVER)
         if server and server.process_start != self.state.server_start:
             self.state, self._work, self._charges = CostState(server.process_start), WorkTracker(), {}
-        level_before = sum(charge.bytes for charge in self.state.stacks.get(SERVER, ()))
-        work = self._work.update(seen, (server.memory_bytes - level_before) / mmap.PAGESIZE if server else 0)
-        shared = {
-            name: reading
-            for name, reading in readings.items()
-            if holder(name).role == SERVER_ROLE or accounts.ownership.get(name) == "if_driven"
-        }
-        for name, reading in shared.items():
-            self._charge(name, reading.memory_bytes, work, seen)
-        parts = [*self._in_stubs(readings, work), *self._in_shared(list(shared), work, seen)]
-        asleep = {name for name, config in seen.triton.configs.items() if is_stand_in(config)}
         state = self.state
-        state.host = _totals([part for part in parts if not part.on_gpu], state.host, work, asleep)
-        state.gpu = _totals([part for part in parts if part.on_gpu], state.gpu, work, asleep)
-        self._note_stub_peaks(seen)
-        held = {False: 0.0, True: 0.0}
+        risen = server.memory_bytes - sum(one.bytes for one in state.stacks.get(SERVER, ())) if server else 0
+        work = self._work.update(account, risen / mmap.PAGESIZE, is_acting=is_acting)
+        parts: dict[bool, list[_Part]] = {False: [], True: []}  # on the host, and on GPUs
+        rest = {False: 0.0, True: 0.0}  # what is no model's
         for name, reading in readings.items():
-            if name in shared or holder(name).model:
-                held[holder(name).gpu is not None] += reading.memory_bytes
-        self.needed_host_bytes = _needed(held[False], state.host, asleep)
-        self.needed_gpu_bytes = _needed(held[True], state.gpu, asleep) if state.gpu else None
-
-    def describe(self, models: Sequence[ModelStatus], seen: Observation) -> tuple[ModelStatus, ...]:
-        """A model keeps its last known backend while it sleeps, or Triton is down."""
-        configs = seen.triton.configs if seen.triton else {}
-        known = self._backends | {
-            name: "ensemble" if is_ensemble(config) else backend(config) or None
-            for name, config in configs.items()
-            if not is_stand_in(config)
-        }
-        self._backends = {model.name: known.get(model.name) for model in models}
-        host, gpu = self.state.host, self.state.gpu
-        return tuple(
-            replace(
-                one, backend=known.get(one.name), host_cost=host.get(one.name), gpu_cost=gpu.get(one.name)
-            )
-            for one in models
+            place = holder(name)
+            if place.role == SERVER_ROLE or account.memory.ownership.get(name) == "if_driven":
+                self._charge(name, reading.memory_bytes, work, account.observation)
+                own, coming = self._in_shared(name, work, account)
+                rest[bool(place.gpu)] += (
+                    reading.memory_bytes - coming - sum(one.after_load + one.retained for one in own)
+                )
+                parts[bool(place.gpu)] += own
+            elif place.model in work.now.models:
+                parts[bool(place.gpu)] += _in_stubs(name, reading.memory_bytes, account)
+        state.host = _totals(parts[False], state.host, work, account)
+        state.gpu = _totals(parts[True], state.gpu, work, account)
+        left = by_models(one for one in state.stacks.get(SERVER, ()) if one.evidence == "reload")
+        return Costs(
+            state.host,
+            state.gpu,
+            {models[0]: size for models, size in left.items() if len(models) == 1},
+            _needed(rest[False], state.host) if server else None,
+            _needed(rest[True], state.gpu) if state.gpu else None,
         )
 
     def _charge(self, series: str, level: float, work: Work, seen: Observation) -> None:
@@ -123,53 +93,35 @@ class CostTracker:
             _estimate_earlier_loads(charges, estimates, work, seen, is_host=series == SERVER)
         self.state.stacks[series] = charges.stack
 
-    def _in_stubs(self, readings: Mapping[str, Reading], work: Work) -> list[_Part]:
-        known, self.state.stubs, parts = self.state.stubs, {}, []
-        for name, reading in readings.items():
-            if (model := reading.model) is None or model not in work.now.models:
-                continue
-            size, level = reading.memory_bytes, known.get(name)
-            if level is None or level.process_start != reading.process_start:
-                level = StubLevel(
-                    reading.process_start, size, is_measured=not work.now.models[model].requests
-                )
-            level.after_load = min(level.after_load, size)
-            self.state.stubs[name] = level
-            parts.append(
-                _Part(
-                    model,
-                    holder(name).gpu is not None,
-                    level.after_load,
-                    size - level.after_load,
-                    level.is_measured,
-                )
-            )
-        return parts
+    def _in_shared(self, series: str, work: Work, account: Account) -> tuple[list[_Part], float]:
+        """The models' parts, and the bytes that may yet turn out to be a load."""
+        place, charges, parts, coming = holder(series), self._charges[series], [], 0.0
+        # A Python model's stubs hold its memory, unless a device total is all that is known of them.
+        models = (
+            work.instances.keys()
+            if place.role
+            else work.now.models.keys() - _on_cpu(work, account.observation)
+        )
+        for charge in charges.stack:
+            if charges.is_vague(charge):
+                coming += charge.bytes
+            elif len(charge.models) == 1 and charge.models[0] in models and charge.evidence != "reload":
+                loaded, retained = (charge.bytes, 0) if charge.evidence in LOADS else (0, charge.bytes)
+                is_measured = bool(place.role) and not charge.evidence.endswith("estimate")
+                parts.append(_Part(charge.models[0], loaded, retained, is_measured))
+        return parts, coming
 
-    def _in_shared(self, series: Sequence[str], work: Work, seen: Observation) -> list[_Part]:
-        on_cpu, parts = _on_cpu(work, seen), []
-        for name in series:
-            place = holder(name)
-            # A Python model's stubs hold its memory, unless a device total is all that is known of them.
-            models = work.instances.keys() if place.role else work.now.models.keys() - on_cpu
-            for charge in self.state.stacks[name]:
-                if len(charge.models) == 1 and charge.models[0] in models:
-                    loaded, retained = (charge.bytes, 0) if charge.evidence in LOADS else (0, charge.bytes)
-                    is_measured = bool(place.role) and not charge.evidence.endswith("estimate")
-                    parts.append(
-                        _Part(charge.models[0], place.gpu is not None, loaded, retained, is_measured)
-                    )
-        return parts
 
-    def _note_stub_peaks(self, seen: Observation) -> None:
-        """The kernel knows the peaks that fell between two samples."""
-        peaks: dict[str, float] = defaultdict(float)
-        for process in seen.host.processes if seen.host else ():
-            if process.model and f"host/{process.role}" in self.state.stubs:
-                peaks[process.model] = max(peaks[process.model], process.peak_bytes or 0)
-        for model, peak in peaks.items():
-            if (cost := self.state.host.get(model)) and peak > (cost.peak_bytes or 0):
-                self.state.host[model] = replace(cost, peak_bytes=peak)
+def _in_stubs(series: str, size: float, account: Account) -> list[_Part]:
+    """Nothing while an old or a new copy is there too."""
+    model = holder(series).model or ""
+    load, stubs = account.loads[model], account.stubs(model)
+    if sum(not stub.zombie for stub in stubs) != load.instances:
+        return []
+    after_load = min([size, *of_series(load.floor, series).values()])
+    # The kernel knows the peaks that fell between two samples.
+    peak = max((stub.peak_bytes or 0 for stub in stubs), default=0) if series.startswith(HOST) else 0
+    return [_Part(model, after_load, size - after_load, load.seen_unused, peak)]
 
 
 def _on_cpu(work: Work, seen: Observation) -> set[str]:
@@ -185,7 +137,12 @@ def _estimate_earlier_loads(
     sizes = {model: size for model, size in estimates.items() if model not in charged}
     overhead = 1.0
     if sizes and is_host:
-        for model, touched in memory_touched(sizes.keys(), _on_cpu(work, seen), work).items():
+        # Where one fault may bring a huge page, faults do not tell whose pool it is.
+        faulted = mmap.PAGESIZE * sum(thread.faults for thread in work.now.threads.values())
+        is_told = not (seen.host and seen.host.has_huge_pages) and faulted >= charges.stack[0].bytes / 2
+        for model, touched in memory_touched(
+            sizes.keys() if is_told else (), _on_cpu(work, seen), work
+        ).items():
             room = charges.stack[0].bytes - sum(sizes.values()) - LEAST_POOL
             if (pool := min(touched, room)) > 0:
                 charges.carve_out(model, pool, "faults_estimate")
@@ -195,32 +152,32 @@ def _estimate_earlier_loads(
 
 
 def _totals(
-    parts: Sequence[_Part], before: Mapping[str, Cost], work: Work, asleep: set[str]
+    parts: Sequence[_Part], before: Mapping[str, Cost], work: Work, account: Account
 ) -> dict[str, Cost]:
     by_model: dict[str, list[_Part]] = defaultdict(list)
     for part in parts:
         by_model[part.model].append(part)
-    costs = {model: replace(before[model], retained_bytes=0) for model in asleep & before.keys()}
-    for model, own in by_model.items():
-        after_load, retained = (
-            round(sum(part.after_load for part in own)),
-            round(sum(part.retained for part in own)),
-        )
-        earlier_peak = before[model].peak_bytes or 0 if model in before and model not in work.loaded else 0
-        if peak := max(after_load + retained, earlier_peak):
-            is_measured = all(part.is_measured for part in own)
-            costs[model] = Cost(after_load, peak, retained, "measured" if is_measured else "estimated")
+    costs: dict[str, Cost] = {}
+    for model, load in account.loads.items():
+        earlier, own = before.get(model), by_model[model]
+        if earlier and account.is_asleep(model):
+            costs[model] = replace(earlier, retained_bytes=0)
+        elif earlier and load.instances and len(account.living_stubs(model)) != load.instances:
+            costs[model] = earlier
+        elif own:
+            is_same_model = model not in work.loaded or load.by == "wake"
+            after_load, retained = sum(one.after_load for one in own), sum(one.retained for one in own)
+            earlier_peak = earlier.peak_bytes or 0 if earlier and is_same_model else 0
+            if peak := max(after_load + retained, earlier_peak, *(one.peak for one in own)):
+                sizes, is_measured = (
+                    (round(after_load), round(peak), round(retained)),
+                    all(one.is_measured for one in own),
+                )
+                costs[model] = Cost(*sizes, "measured" if is_measured else "estimated")
     return costs
 
 
-def _needed(held: float, costs: Mapping[str, Cost], asleep: set[str]) -> float | None:
+def _needed(rest: float, costs: Mapping[str, Cost]) -> float:
     """Every model at its peak at once, and a second copy of the largest, as a recycle needs for a moment."""
-    if not held:
-        return None
-    now = sum(
-        (cost.after_load_bytes or 0) + (cost.retained_bytes or 0)
-        for model, cost in costs.items()
-        if model not in asleep
-    )
     peaks = sum(cost.peak_bytes or 0 for cost in costs.values())
-    return held - now + peaks + max((cost.after_load_bytes or 0 for cost in costs.values()), default=0)
+    return rest + peaks + max((cost.after_load_bytes or 0 for cost in costs.values()), default=0)

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from triton_watchdog.accounting.headroom import usage_of
 from triton_watchdog.core.observation import CLIENT_ROLE, Gap, Gpu, Observation, Usage
 
 FALLBACK_AFTER = 3  # cycles without NVML, so that one slow call does not switch the source of a series
@@ -25,66 +24,78 @@ class GpuShare:
     is_unified: bool = False  # `usage` is then only the sum of its processes
 
 
-class GpuAttribution:
-    def __init__(self) -> None:
-        self._tritons: set[str] = set()
-        self._labels: dict[str, str] = {}
-        self._cycles_without_nvml = FALLBACK_AFTER
-        self.shares: tuple[GpuShare, ...] = ()
-        self.lost: tuple[Gpu, ...] = ()
-        self.gaps: tuple[Gap, ...] = ()
+@dataclass(frozen=True, slots=True)
+class Gpus:
+    shares: tuple[GpuShare, ...] = ()
+    lost: tuple[Gpu, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)  # by UUID, of every GPU seen so far
+    tritons: frozenset[str] = frozenset()
+    cycles_without_nvml: int = FALLBACK_AFTER
 
-    def update(self, observation: Observation) -> None:
-        nvml = observation.gpu
-        reported = observation.metrics.gpus if observation.metrics else {}
-        self._cycles_without_nvml = 0 if nvml else self._cycles_without_nvml + 1
-        self._tritons.update(reported)
-        if nvml is None and self._cycles_without_nvml < FALLBACK_AFTER:
-            self.shares = ()
-            return
-        gpus = nvml.gpus if nvml else ()
-        self._labels.update({gpu.uuid: label(gpu) for gpu in gpus})
-        roles = _roles(observation)
-        self._tritons.update(gpu.uuid for gpu in gpus if any(map(_is_triton, map(roles.get, gpu.processes))))
-        watched = [gpu for gpu in gpus if self._is_watched(gpu, gpus, roles, observation)]
-        shares = [self._share(gpu, usage, roles) for gpu in watched if (usage := usage_of(gpu, observation))]
+    def after(self, seen: Observation) -> "Gpus":
+        reported = seen.metrics.gpus if seen.metrics else {}
+        misses = 0 if seen.gpu else self.cycles_without_nvml + 1
+        if 0 < misses < FALLBACK_AFTER:
+            return replace(self, shares=(), cycles_without_nvml=misses)
+        gpus, roles = seen.gpu.gpus if seen.gpu else (), _roles(seen)
+        labels = {
+            **{uuid: uuid[:12] for uuid in reported},
+            **self.labels,
+            **{one.uuid: label(one) for one in gpus},
+        }
+        in_use = (gpu.uuid for gpu in gpus if any(map(_is_triton, map(roles.get, gpu.processes))))
+        tritons = self.tritons.union(reported, in_use)
+        watched = [gpu for gpu in gpus if _is_watched(gpu, gpus, tritons, roles, seen)]
+        shares = [_share(gpu, usage, roles) for gpu in watched if (usage := _usage(gpu, seen))]
         covered = {name for gpu in gpus if gpu.memory or gpu.lost for name in (gpu.uuid, gpu.parent)}
         shares += [
-            GpuShare(uuid, self._labels.get(uuid, uuid[:12]), usage, from_nvml=False)
+            GpuShare(uuid, labels[uuid], usage, from_nvml=False)
             for uuid, usage in reported.items()
             if uuid not in covered
         ]
-        self.shares = tuple(shares)
-        if nvml:
-            self.lost = tuple(gpu for gpu in watched if gpu.lost)
+        lost = tuple(gpu for gpu in watched if gpu.lost) if seen.gpu else self.lost
         # Without Triton's processes, nothing shows whether NVML would give their memory.
-        has_server = bool(observation.host and observation.host.server)
-        self.gaps = tuple(gap for gap in _gaps(shares, watched) if has_server or gap.name != "gpu_processes")
+        has_server = bool(seen.host and seen.host.server)
+        gaps = tuple(gap for gap in _gaps(shares, watched) if has_server or gap.name != "gpu_processes")
+        return Gpus(tuple(shares), lost, gaps, labels, tritons, misses)
 
-    def _is_watched(self, gpu: Gpu, gpus: tuple[Gpu, ...], roles: dict[int, str], seen: Observation) -> bool:
-        """A sidecar sees every GPU of the node. Until some are known to be Triton's, any may be."""
-        if gpu.uuid in self._tritons or not roles.keys().isdisjoint(gpu.processes):
-            return True
-        if gpu.parent in self._tritons:
-            return not any(other.parent == gpu.parent and other.uuid in self._tritons for other in gpus)
-        if self._tritons and (seen.triton or seen.metrics):
-            return False
-        return not (roles and gpu.processes)
 
-    def _share(self, gpu: Gpu, usage: Usage, roles: dict[int, str]) -> GpuShare:
-        sizes: dict[str, list[int | None]] = defaultdict(list)
-        for pid, size in gpu.processes.items():
-            if pid in roles:
-                sizes[roles[pid]].append(size)
-        return GpuShare(
-            gpu.uuid,
-            label(gpu),
-            usage,
-            from_nvml=True,
-            has_only_strangers=bool(roles and gpu.processes and not any(map(_is_triton, sizes))),
-            by_role={role: sum(filter(None, held)) for role, held in sizes.items() if None not in held},
-            is_unified=gpu.is_unified,
-        )
+def _is_watched(
+    gpu: Gpu, gpus: tuple[Gpu, ...], tritons: frozenset[str], roles: dict[int, str], seen: Observation
+) -> bool:
+    """A sidecar sees every GPU of the node. Until some are known to be Triton's, any may be."""
+    if gpu.uuid in tritons or not roles.keys().isdisjoint(gpu.processes):
+        return True
+    if gpu.parent in tritons:
+        return not any(other.parent == gpu.parent and other.uuid in tritons for other in gpus)
+    if tritons and (seen.triton or seen.metrics):
+        return False
+    return not (roles and gpu.processes)
+
+
+def _usage(gpu: Gpu, seen: Observation) -> Usage | None:
+    """A GPU with unified memory has no size of its own. Its processes can take what the machine has free."""
+    held = sum(size or 0 for size in gpu.processes.values())
+    if gpu.is_unified and held and seen.host and seen.host.available_bytes is not None:
+        return Usage(held, held + seen.host.available_bytes)
+    return gpu.memory
+
+
+def _share(gpu: Gpu, usage: Usage, roles: dict[int, str]) -> GpuShare:
+    sizes: dict[str, list[int | None]] = defaultdict(list)
+    for pid, size in gpu.processes.items():
+        if pid in roles:
+            sizes[roles[pid]].append(size)
+    return GpuShare(
+        gpu.uuid,
+        label(gpu),
+        usage,
+        from_nvml=True,
+        has_only_strangers=bool(roles and gpu.processes and not any(map(_is_triton, sizes))),
+        by_role={role: sum(filter(None, held)) for role, held in sizes.items() if all(held)},
+        is_unified=gpu.is_unified,
+    )
 
 
 def label(gpu: Gpu) -> str:

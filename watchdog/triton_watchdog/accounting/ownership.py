@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from triton_watchdog.accounting.holders import Ownership, holder
+from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.readings import Ownership
 from triton_watchdog.core.verdicts import SeriesReport
 
 

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from triton_watchdog.accounting.holders import Enclosure, holder
+from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.units import HOUR
 from triton_watchdog.core.verdicts import SeriesReport
 
 
-def with_time_left(series: Sequence[SeriesReport], enclosures: Mapping[str, Enclosure]) -> list[SeriesReport]:
+def with_time_left(series: Sequence[SeriesReport], enclosures: Mapping[str, Limit]) -> list[SeriesReport]:
     """For the series of one server, which may share limits."""
     leaks = {one.name: one.bytes_per_hour or 0 for one in series if one.verdict == "leak"}
     recent = leaks | {one.name: one.recent_bytes_per_hour for one in series if one.recent_bytes_per_hour}
@@ -28,13 +29,13 @@ def with_own_time_left(series: SeriesReport) -> SeriesReport:
     """For a series that has its limit to itself, as one from a file has."""
     if series.limit_bytes is None or series.memory_bytes is None:
         return series
-    enclosure = Enclosure("limit", series.memory_bytes, series.limit_bytes)
+    enclosure = Limit("limit", series.memory_bytes, series.limit_bytes)
     return _at_recent_pace(_at_usual_pace(series, enclosure, 0), enclosure, 0)
 
 
-def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Enclosure]) -> dict[Enclosure, float]:
+def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Limit]) -> dict[Limit, float]:
     """The growth under each limit: that of its own total where that has a rate, else the sum of its processes'."""
-    together: dict[Enclosure, float] = defaultdict(float)
+    together: dict[Limit, float] = defaultdict(float)
     for name, rate in rates.items():
         if (enclosure := enclosures.get(name)) is None:
             continue
@@ -45,7 +46,7 @@ def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Enclosure
     return together
 
 
-def _at_recent_pace(series: SeriesReport, enclosure: Enclosure, enclosing_rate: float) -> SeriesReport:
+def _at_recent_pace(series: SeriesReport, enclosure: Limit, enclosing_rate: float) -> SeriesReport:
     """Growth that began minutes ago says nothing about tomorrow, so the detector bounds how far it may be extended."""
     if not series.recent_bytes_per_hour:
         return series
@@ -55,7 +56,7 @@ def _at_recent_pace(series: SeriesReport, enclosure: Enclosure, enclosing_rate: 
     return replace(series, recent_seconds_to_limit=left)
 
 
-def _at_usual_pace(series: SeriesReport, enclosure: Enclosure, enclosing_rate: float) -> SeriesReport:
+def _at_usual_pace(series: SeriesReport, enclosure: Limit, enclosing_rate: float) -> SeriesReport:
     rate = series.bytes_per_hour
     if not rate or rate <= 0:
         return series

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.model_threads import NO_REQUESTS, NO_THREAD, Counters, ModelThreads
-from triton_watchdog.core.observation import ModelStats, Observation
-from triton_watchdog.triton.model_config import instance_count, is_ensemble, is_stand_in, lives_in_server
+from triton_watchdog.core.observation import ModelStats
+from triton_watchdog.triton.model_config import instance_count, lives_in_server
 
 UNUSUAL = 2  # times the longest that a model's executions have taken so far
 
@@ -22,7 +23,8 @@ class Work:
     reloaded: frozenset[str]
     unloaded: frozenset[str]
     is_loading: bool
-    faults: Mapping[int, float]  # page faults of each thread, beyond those that it usually gives back
+    faults: Mapping[int, int]  # page faults of each thread
+    excess_faults: Mapping[int, float]  # beyond those that it usually gives back
     threads: ModelThreads
 
 
@@ -33,49 +35,41 @@ class WorkTracker:
         self._counters: Counters | None = None
         self._time = 0.0
         self._threads = ModelThreads()
-        self._versions: dict[str, set[str | None]] = {}
         self._slowest: dict[str, float] = {}  # seconds for one execution
         # Each thread's faults and busy seconds while memory did not rise.
         self._returned: dict[int, tuple[float, float]] = {}
 
-    def update(self, seen: Observation, risen_pages: float) -> Work:
-        assert seen.triton and seen.triton.stats is not None
-        configs, index = seen.triton.configs, seen.triton.index or ()
-        models = {
-            name: stats
-            for name, stats in seen.triton.stats.items()
-            if not is_ensemble(configs.get(name, {})) and not is_stand_in(configs.get(name, {}))
-        }
-        now = Counters(models, seen.threads or {})
-        before, elapsed = self._counters or now, seen.time - self._time
-        versions: dict[str, set[str | None]] = {}
-        for entry in index:
-            if entry.state == "READY":
-                versions.setdefault(entry.name, set()).add(entry.version)
-        kept = models.keys() & before.models.keys()
-        kept -= {
+    def update(self, account: Account, risen_pages: float, *, is_acting: bool) -> Work:
+        loads = {name: load for name, load in account.loads.items() if account.holds_memory(name)}
+        models = {name: load.stats for name, load in loads.items()}
+        now = Counters(models, account.observation.threads or {})
+        before, elapsed = self._counters or now, account.steady_time - self._time
+        kept = {
             name
-            for name in kept & versions.keys() & self._versions.keys()
-            if versions[name] != self._versions[name]
+            for name in models.keys() & before.models.keys()
+            if models[name].versions == before.models[name].versions
         }
-        reloaded = {name for name in kept if models[name].fell_from(before.models[name])}
+        reloaded = {name for name in kept if loads[name].by and account.models[name].signs}
         before_models = {name: before.models[name] for name in kept - reloaded}
         active = {
             name
             for name, stats in models.items()
             if stats.requests > before_models.get(name, NO_REQUESTS).requests
         }
-        with_stubs = {process.model for process in seen.host.processes} if seen.host else set()
         busy = {
             thread: one.busy_seconds - before.threads.get(thread, NO_THREAD).busy_seconds
             for thread, one in now.threads.items()
             if before.threads and one != before.threads.get(thread)
         }
-        self._counters, self._time, self._versions = now, seen.time, versions
+        self._counters, self._time = now, account.steady_time
         instances = {
-            name: instance_count(configs[name]) or 1
+            name: instance_count(account.config(name)) or 1
             for name in models
-            if name not in with_stubs and lives_in_server(configs.get(name, {}))
+            if lives_in_server(account.config(name))
+        }
+        faults = {
+            thread: now.threads[thread].faults - before.threads.get(thread, NO_THREAD).faults
+            for thread in busy
         }
         running = {thread for thread, seconds in busy.items() if seconds > elapsed / 2}
         self._threads.update(Counters(before_models, before.threads), now, instances, running)
@@ -87,8 +81,9 @@ class WorkTracker:
             loaded=frozenset(models.keys() - kept),
             reloaded=frozenset(reloaded),
             unloaded=frozenset(before.models.keys() - kept),
-            is_loading=any(entry.state == "LOADING" for entry in index),
-            faults=self._excess_faults(busy, before, now, risen_pages),
+            is_loading=is_acting or any(entry.state == "LOADING" for entry in account.triton.index or ()),
+            faults=faults,
+            excess_faults=self._excess_faults(busy, faults, now, risen_pages),
             threads=self._threads,
         )
 
@@ -110,7 +105,7 @@ class WorkTracker:
         return frozenset(unusual)
 
     def _excess_faults(
-        self, busy: Mapping[int, float], before: Counters, now: Counters, risen_pages: float
+        self, busy: Mapping[int, float], all_faults: Mapping[int, int], now: Counters, risen_pages: float
     ) -> dict[int, float]:
         """A model that allocates and frees for each request faults all the time, and keeps nothing."""
         self._returned = {
@@ -118,7 +113,7 @@ class WorkTracker:
         }
         excess = {}
         for thread, seconds in busy.items():
-            faults = now.threads[thread].faults - before.threads.get(thread, NO_THREAD).faults
+            faults = all_faults[thread]
             returned, returned_seconds = self._returned.get(thread, (0, 0))
             beyond = faults - (returned * seconds / returned_seconds if returned_seconds else 0)
             if beyond > 0:

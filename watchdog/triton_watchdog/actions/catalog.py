@@ -36,10 +36,7 @@ ACTIONS: dict[ActionKind, Action] = {"sleep": sleep, "unload": unload, "recycle"
 
 def proposals_for(now: Situation) -> list[Proposal]:
     """The most urgent first, then the largest and longest idle."""
-    models = [
-        name for name in now.loads.current if now.settings.allows(name) and now.view.can_be_acted_on(name)
-    ]
-    found = [one for model in models for action in ACTIONS.values() for one in action.propose(now, model)]
+    found = [one for model in now.models for action in ACTIONS.values() for one in action.propose(now, model)]
     return sorted(found, key=lambda one: (not one.is_urgent, one.seconds_left or 0, -one.priority))
 
 

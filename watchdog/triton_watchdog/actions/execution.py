@@ -8,13 +8,12 @@ from typing import Any
 
 from psutil import pid_exists
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions import results
 from triton_watchdog.actions.control import Control, Failure
 from triton_watchdog.actions.job import Job, Refusal, Result, Served
 from triton_watchdog.actions.safety import unchanged
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.daemon import Settings
-from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.units import MINUTE, format_duration
 
 FIRST_POLL, LAST_POLL = 0.25, 5.0
@@ -23,7 +22,7 @@ SETTLE_SECONDS = 10.0  # for its memory to be returned after that
 
 LOG_FIX = "Triton's log has the details."
 
-Look = Callable[[], Observation]
+Look = Callable[[], Account]
 
 
 class Stopping(Exception):
@@ -49,7 +48,7 @@ def interrupted(*, may_still_run: bool = False) -> Ended:
 @dataclass(slots=True)
 class Execution:
     job: Job
-    approved: ServerView | None  # the view that the job has just passed; None if it was interrupted
+    approved: Account | None  # the account that the job has just passed; None if it was interrupted
     settings: Settings
     control: Control
     observe: Look
@@ -61,15 +60,17 @@ class Execution:
         self.save(self.job)
 
     def replace_model(
-        self, view: ServerView, config: Mapping[str, Any], files: Mapping[str, bytes] | None = None
+        self, account: Account, config: Mapping[str, Any], files: Mapping[str, bytes] | None = None
     ) -> Failure | None:
         """Loads a new copy beside the old one, which Triton then ends."""
-        return self.control.load(self.job.model, config, files, view.host.server, lambda: self.recheck(view))
+        return self.control.load(
+            self.job.model, config, files, account.host.server, lambda: self.recheck(account)
+        )
 
-    def recheck(self, view: ServerView) -> None:
+    def recheck(self, account: Account) -> None:
         """Triton has no conditional load or unload, so this comes as close before the call as it can."""
         try:
-            unchanged.confirm(self.settings, view, self.job)
+            unchanged.confirm(self.settings, account, self.job)
         except Refusal:
             raise called_off("its files have just changed") from None
         if self.served_now() != self.job.served:
@@ -81,66 +82,66 @@ class Execution:
             raise self._server_ended()
         return served
 
-    def after_interruption(self, *, has_stubs: bool) -> ServerView:
+    def after_interruption(self, *, has_stubs: bool) -> Account:
         """Waits for a load that may have been sent. It is never sent again: the operator may have acted since."""
         job = self.job
 
-        def is_over(view: ServerView) -> bool:
-            return job.is_loaded(view) or set(view.living_stubs(job.model)) <= set(job.old_stubs)
+        def is_over(account: Account) -> bool:
+            return job.is_loaded(account) or set(account.living_stubs(job.model)) <= set(job.old_stubs)
 
-        view = self.until(is_over)
-        if view.serves(job.model) and not job.is_loaded(view):
+        account = self.until(is_over)
+        if account.serves(job.model) and not job.is_loaded(account):
             # A load inside the server process shows nowhere while it is under way.
-            raise interrupted(may_still_run=not (has_stubs and is_over(view)))
-        return view
+            raise interrupted(may_still_run=not (has_stubs and is_over(account)))
+        return account
 
-    def require_loaded(self, view: ServerView, error: Failure | None) -> None:
+    def require_loaded(self, account: Account, error: Failure | None) -> None:
         """Ends the job unless Triton serves what it loaded, and every ensemble over that."""
         job = self.job
-        if not view.serves(job.model):
+        if not account.serves(job.model):
             raise called_off("someone else unloaded it meanwhile")
-        if error and not job.is_loaded(view):
+        if error and not job.is_loaded(account):
             detail = f"{error.problem}. The model is still served"
             raise Ended(Result("failed", detail, LOG_FIX, may_still_run=not error.answered))
-        if not job.is_loaded(view):
+        if not job.is_loaded(account):
             raise called_off("someone else loaded it meanwhile")
-        for entry in (entry for name in job.ensembles for entry in view.entries(name) if entry.failed):
+        for entry in (entry for name in job.ensembles for entry in account.entries(name) if entry.failed):
             detail = f"the ensemble `{entry.name}` did not come back with it: {entry.reason}"
             raise Ended(Result("failed", detail, f"Mend that, and load `{entry.name}`."))
 
-    def measure(self, is_in_effect: Callable[[ServerView], bool]) -> Result:
+    def measure(self, is_in_effect: Callable[[Account], bool]) -> Result:
         """Waits for the memory to come back."""
         job, drain = self.job, min(DRAIN_SECONDS, self.settings.action_timeout)
-        view = self.until(lambda now: not job.lingering_stubs(now), drain)
-        if not job.lingering_stubs(view):
+        account = self.until(lambda now: not job.lingering_stubs(now), drain)
+        if not job.lingering_stubs(account):
             self.until(
                 lambda now: results.has_worked(job, now) or not is_in_effect(now), min(SETTLE_SECONDS, drain)
             )
             self._pause(1.0)  # a driver returns memory a moment after its process ends
-            view = self.look()
-        if not is_in_effect(view):
+            account = self.look()
+        if not is_in_effect(account):
             return Result("done", "it was loaded or unloaded again before the result could be measured")
-        return results.result(job, self.approved, view, self.settings.memory_limit)
+        return results.result(job, self.approved, account)
 
-    def until(self, condition: Callable[[ServerView], bool], seconds: float | None = None) -> ServerView:
-        """The first view that meets the condition, or the last one within the time or --action-timeout."""
+    def until(self, condition: Callable[[Account], bool], seconds: float | None = None) -> Account:
+        """The first account that meets the condition, or the last one within the time or --action-timeout."""
         deadline, pause = time.monotonic() + (seconds or self.settings.action_timeout), FIRST_POLL
-        while not condition(view := self.look()) and (left := deadline - time.monotonic()) > 0:
+        while not condition(account := self.look()) and (left := deadline - time.monotonic()) > 0:
             self._pause(min(pause, left))
             pause = min(1.5 * pause, LAST_POLL)
-        return view
+        return account
 
-    def look(self) -> ServerView:
-        """Waits for a view that shows the job's model and its server, so that no step rests on missing data."""
+    def look(self) -> Account:
+        """Waits for an account that shows the job's model and its server, so that no step rests on missing data."""
         job, timeout = self.job, self.settings.action_timeout
         deadline, pause = time.monotonic() + timeout, 0.0
         while True:
             self._pause(pause)
-            view = ServerView(self.observe())
-            if job.server and view.server_id not in (None, job.server):
+            account = self.observe()
+            if job.server and account.server_id not in (None, job.server):
                 raise self._server_ended()
-            if view.shows(job.model) and (view.server_id or not job.server):
-                return view
+            if account.shows(job.model) and (account.server_id or not job.server):
+                return account
             if time.monotonic() > deadline:
                 detail = f"Triton could not be asked for {format_duration(timeout)}"
                 raise Ended(Result("failed", detail, f"Check that Triton is up and serves `{job.model}`."))

@@ -1,25 +1,26 @@
 """A proposed action, the job that it becomes once approved, and its result or refusal."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from triton_watchdog.accounting.headroom import Sizes
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.holders import holder
-from triton_watchdog.actions.memory import host_and_gpu
-from triton_watchdog.actions.view import RECYCLE_MARKER, ProcessId, ServerView
-from triton_watchdog.core.observation import SERVER_ROLE
+from triton_watchdog.accounting.limits import Sizes, host_and_gpu
+from triton_watchdog.accounting.server import RECYCLE_MARKER
+from triton_watchdog.core.observation import SERVER_ROLE, ProcessId
 from triton_watchdog.core.report import ActionKind, ActionOutcome, ActionRecord
 
 # `unknown_retention`: it was first seen after it had served, so only a reload can show what it retains.
-Trigger = Literal["dead_stub", "leak", "idle", "retention", "unknown_retention", "manual", "sleep"]
+_RECYCLES = ("dead_stub", "leak", "retention", "unknown_retention", "manual")
+_ACTIONS = {"idle": "unload", **dict.fromkeys(_RECYCLES, "recycle")}  # any other trigger is its action's name
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
     model: str
-    trigger: Trigger
+    trigger: str
     reason: str
     series: str | None = None  # where the memory should come back
     seconds_left: float | None = None
@@ -27,7 +28,7 @@ class Proposal:
 
     @property
     def action(self) -> ActionKind:
-        return "unload" if self.trigger == "idle" else "sleep" if self.trigger == "sleep" else "recycle"
+        return _ACTIONS.get(self.trigger, self.trigger)
 
     @property
     def is_urgent(self) -> bool:
@@ -45,10 +46,10 @@ class Proposal:
         freed = host_and_gpu(result.freed)
         return ActionRecord(time, self.action, self.model, self.reason, result.outcome, result.detail, *freed)
 
-    def role(self, view: ServerView) -> str:
+    def role(self, account: Account) -> str:
         """Whose memory should fall."""
         is_servers = self.series and holder(self.series).role == SERVER_ROLE
-        return SERVER_ROLE if is_servers else view.holder(self.model)
+        return SERVER_ROLE if is_servers else account.holder(self.model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,14 +100,14 @@ class Job:
         marker = {RECYCLE_MARKER: {"string_value": f"{self.time:.3f}"}}
         return {**self.served.pinned(), "parameters": {**self.served.config.get("parameters", {}), **marker}}
 
-    def is_loaded(self, view: ServerView) -> bool:
+    def is_loaded(self, account: Account) -> bool:
         """Whether Triton serves what this job has loaded."""
-        if self.proposal.action == "sleep" and view.is_asleep(self.model):
+        if self.proposal.action == "sleep" and account.is_asleep(self.model):
             return True
-        return view.marker(self.model) == f"{self.time:.3f}"
+        return account.marker(self.model) == f"{self.time:.3f}"
 
-    def lingering_stubs(self, view: ServerView) -> list[ProcessId]:
-        return [stub for stub in view.living_stubs(self.model) if stub in self.old_stubs]
+    def lingering_stubs(self, account: Account) -> list[ProcessId]:
+        return [stub for stub in account.living_stubs(self.model) if stub in self.old_stubs]
 
 
 @dataclass(frozen=True, slots=True)

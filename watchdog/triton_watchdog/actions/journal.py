@@ -6,11 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from triton_watchdog.accounting.headroom import Sizes
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.limits import Sizes
 from triton_watchdog.actions import notices
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result
-from triton_watchdog.actions.view import ProcessId, ServerView
 from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.observation import ProcessId
 from triton_watchdog.core.report import ActionRecord, ActionTotal
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
 
@@ -49,14 +50,14 @@ class LastOutcome:
     def stops_retries(self) -> bool:
         return self.ineffective or self.failures >= MAX_FAILURES
 
-    def applies(self, view: ServerView, *, is_leak: bool) -> bool:
-        if (self.failures or not is_leak) and view.time - self.time > DAY:
+    def applies(self, account: Account, *, is_leak: bool) -> bool:
+        if (self.failures or not is_leak) and account.time - self.time > DAY:
             return False
-        if view.server_id is None:
+        if account.server_id is None:
             return True
-        stubs = view.living_stubs(self.model)
+        stubs = account.living_stubs(self.model)
         have_ended = bool(self.lingering_stubs) and not any(stub in stubs for stub in self.lingering_stubs)
-        return view.server_id == self.server and not have_ended
+        return account.server_id == self.server and not have_ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +69,9 @@ class Outage:
     since: float
     next_try: float
 
-    def lasts(self, view: ServerView) -> bool:
-        is_same_server = view.server_id in (None, self.job.server)
-        return is_same_server and not view.serves(self.job.model) and view.time - self.since < DAY
+    def lasts(self, account: Account) -> bool:
+        is_same_server = account.server_id in (None, self.job.server)
+        return is_same_server and not account.serves(self.job.model) and account.time - self.since < DAY
 
 
 @dataclass(slots=True)
@@ -86,16 +87,18 @@ class Journal:
     paused_until: float = 0.0
     outages: dict[str, Outage] = field(default_factory=dict)  # by model
 
-    def forget(self, view: ServerView) -> None:
-        self.attempts = [attempt for attempt in self.attempts if view.time - attempt.ended < DAY]
+    def forget(self, account: Account) -> None:
+        self.attempts = [attempt for attempt in self.attempts if account.time - attempt.ended < DAY]
         self.last_outcomes = {
             key: last
             for key, last in self.last_outcomes.items()
-            if last.applies(view, is_leak=key.startswith("leak:"))
+            if last.applies(account, is_leak=key.startswith("leak:"))
         }
         # Kept after it is no longer shown, so that a refusal that returns is not announced again.
-        self.notices = {key: notice for key, notice in self.notices.items() if view.time - notice.until < DAY}
-        self.outages = {model: outage for model, outage in self.outages.items() if outage.lasts(view)}
+        self.notices = {
+            key: notice for key, notice in self.notices.items() if account.time - notice.until < DAY
+        }
+        self.outages = {model: outage for model, outage in self.outages.items() if outage.lasts(account)}
 
     def move_times(self, step: float) -> None:
         self._change_times(lambda time, _: time + step, 0)

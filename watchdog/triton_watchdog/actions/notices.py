@@ -1,8 +1,8 @@
 """The findings that tell people what was done, or why not."""
 
+from triton_watchdog.accounting.limits import host_and_gpu
 from triton_watchdog.actions.catalog import ACTIONS
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result
-from triton_watchdog.actions.memory import host_and_gpu
 from triton_watchdog.core.findings import Finding, Kind, Severity
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import listed

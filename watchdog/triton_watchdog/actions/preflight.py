@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import structlog
 
+from triton_watchdog.accounting.server import Server
 from triton_watchdog.actions.safety.unchanged import UNREADABLE_FIX
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.daemon import DoctorSettings, Settings
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Observation, ServerProcess
@@ -42,8 +42,8 @@ class Obstacles:
         self.findings: list[Finding] = []
         self.forbid = self.block_all = False
 
-    def update(self, view: ServerView, *, control_refused: bool) -> None:
-        found = list(find(self._settings, view, control_refused=control_refused))
+    def update(self, account: Server, *, control_refused: bool) -> None:
+        found = list(find(self._settings, account, control_refused=control_refused))
         self._cycles_seen = Counter({one.code: self._cycles_seen[one.code] + 1 for one in found})
         lasting = [one for one in found if self._cycles_seen[one.code] >= LEAST_CYCLES]
         self.forbid = any(one.code in FORBIDDING for one in found)
@@ -61,14 +61,14 @@ class Obstacles:
 
 def obstacles(settings: Settings | DoctorSettings, observation: Observation) -> list[tuple[str, str]]:
     """Problems and their fixes: for the actions that are switched on or, if none is, for all of them."""
-    return [(obstacle.problem, obstacle.fix) for obstacle in find(settings, ServerView(observation))]
+    return [(obstacle.problem, obstacle.fix) for obstacle in find(settings, Server(observation))]
 
 
 def find(
-    settings: Settings | DoctorSettings, view: ServerView, *, control_refused: bool = False
+    settings: Settings | DoctorSettings, account: Server, *, control_refused: bool = False
 ) -> Iterator[Obstacle]:
     """Where the command line is not visible, only a refused call shows the control mode."""
-    server, served = view.host.server, view.triton.stats
+    server, served = account.host.server, account.triton.stats
     recycles = settings.reloads or not settings.acts
     unloads = settings.unload_idle_after is not None or not settings.acts
     waits_for_idle = unloads or settings.recycle_idle_after or settings.sleep_idle_after
@@ -77,7 +77,7 @@ def find(
             "launch", f"No action can work: {_LAUNCHES[server.launch]}.", "Restart the server instead."
         )
         return
-    if any(gap.name == "http" for gap in view.triton.gaps):
+    if any(gap.name == "http" for gap in account.triton.gaps):
         yield Obstacle(
             "no_http", "No action can work: Triton's HTTP API is off.", "Start Triton with --allow-http=true."
         )
@@ -108,20 +108,20 @@ def find(
             "No recycle can work: Triton's processes are not visible, so its room and its files are unknown.",
             "Share Triton's PID namespace (Kubernetes: shareProcessNamespace: true; Docker: --pid).",
         )
-    if any(gap.name in ("model-repository", "model-config") for gap in view.triton.gaps):
+    if any(gap.name in ("model-repository", "model-config") for gap in account.triton.gaps):
         yield Obstacle(
             "restricted",
             "No action can work: Triton refuses the model-repository or the model-config API.",
             "Pass their keys with --triton-header.",
         )
-    if unread := [model for model in served if settings.allows(model) and not view.config(model)]:
+    if unread := [model for model in served if settings.allows(model) and not account.config(model)]:
         yield Obstacle(
             "odd_name",
             f"No action can work on `{unread[0]}` alone, because Triton does not give its config.",
             "Check that a proxy passes its name on unchanged, and that no other model has the same name.",
             blocks=False,
         )
-    if waits_for_idle and served and all(view.queued(model) is None for model in served):
+    if waits_for_idle and served and all(account.queued(model) is None for model in served):
         yield Obstacle(
             "no_queue",
             "No model counts as idle, because Triton's queue cannot be read.",

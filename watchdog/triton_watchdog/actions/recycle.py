@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions import triggers
 from triton_watchdog.actions.control import Failure
 from triton_watchdog.actions.execution import LOG_FIX, Ended, Execution, called_off, interrupted
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result
 from triton_watchdog.actions.safety import ensembles, room, unchanged
 from triton_watchdog.actions.triggers import Situation
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.core.observation import SERVER_ROLE
 from triton_watchdog.triton.model_config import backend
 
@@ -31,22 +31,22 @@ def propose(now: Situation, model: str) -> Iterator[Proposal]:
 
 
 def plan(now: Situation, job: Job) -> Job:
-    settings, view, proposal, load = now.settings, now.view, job.proposal, now.loads.current[job.model]
-    digest = unchanged.verify(settings, view, job.model, load)
-    unchanged.verify_ensembles(settings, view, job)
-    is_busy = proposal.is_urgent or not now.loads.idle_for(view, job.model)
-    need = room.second_copy(view, job.model, load, busy=is_busy, on_gpu=proposal.on_gpu)
-    grown = load.growth(job.role, job.before) if proposal.series else {}
+    settings, account, proposal = now.settings, now.account, job.proposal
+    digest = unchanged.verify(settings, account, job.model, now.proofs.of(account, job.model))
+    unchanged.verify_ensembles(settings, account, job)
+    is_busy = proposal.is_urgent or not account.idle_for(job.model)
+    need = now.second_copy(job.model, busy=is_busy, on_gpu=proposal.on_gpu)
+    grown = account.growth(job.model, job.role, job.before) if proposal.series else {}
     job = replace(job, digest=digest, need=need, grown=grown)
     try:
-        room.check(view, job.model, need, settings.memory_limit)
+        room.check(account, job.model, need)
     except Refusal as no_room:
         if not settings.allow_downtime or proposal.trigger == "unknown_retention":
             raise
         if others := [name for name in job.ensembles if not settings.allows(name)]:
             problem = f"{no_room.problem}; an unload would take down `{others[0]}`, which is not allowed"
             raise Refusal("no_room", problem, "Free some memory, or add it to --allow-model.") from None
-        ensembles.check_none_hidden(settings, view)
+        ensembles.check_none_hidden(settings, account)
         return replace(job, unload_first=True)
     return job
 
@@ -59,24 +59,24 @@ def run(execution: Execution) -> Result:
         error = execution.replace_model(execution.approved, job.reload_config())
     else:
         execution.after_interruption(has_stubs=bool(job.old_stubs) or backend(job.served.config) == "python")
-    view = execution.look()
-    if view.serves(job.model) and job.is_loaded(view) and not _has_same_files(execution, view):
+    account = execution.look()
+    if account.serves(job.model) and job.is_loaded(account) and not _has_same_files(execution, account):
         fix = f"Check which files `{job.model}` should serve, and load it yourself."
         return Result("failed", "its files changed during the reload, which may have deployed them", fix)
-    execution.require_loaded(view, error)
+    execution.require_loaded(account, error)
     return _explained(job, execution.measure(job.is_loaded))
 
 
 def restore(execution: Execution) -> None:
     """Loads the model that this job unloaded. Its ensembles come back with it, unless someone has unloaded them."""
     job = execution.job
-    view = execution.until(lambda now: not now.in_transition(job.model))
-    if view.in_transition(job.model):
-        raise Ended(Result("failed", f"it is stuck in {view.entries(job.model)[0].state}", LOG_FIX))
-    if view.serves(job.model):
+    account = execution.until(lambda now: not now.in_transition(job.model))
+    if account.in_transition(job.model):
+        raise Ended(Result("failed", f"it is stuck in {account.entries(job.model)[0].state}", LOG_FIX))
+    if account.serves(job.model):
         execution.update(is_down=False)
         return
-    if not view.entries(job.model):
+    if not account.entries(job.model):
         execution.update(is_down=False)
         fix = f"If `{job.model}` is still wanted, put its folder back and load it."
         raise Ended(
@@ -89,8 +89,8 @@ def restore(execution: Execution) -> None:
             raise called_off("someone else loaded it meanwhile")
 
     # The old files are gone, and our config would hide an edit of config.pbtxt from the operator's next load.
-    config = job.reload_config() if _has_same_files(execution, view) else None
-    if error := execution.control.load(job.model, config, None, view.host.server, stop_if_served):
+    config = job.reload_config() if _has_same_files(execution, account) else None
+    if error := execution.control.load(job.model, config, None, account.host.server, stop_if_served):
         raise Ended(Result("failed", error.problem, LOG_FIX, may_still_run=not error.answered))
     execution.update(is_down=False)
     if config is None:
@@ -101,8 +101,8 @@ def restore(execution: Execution) -> None:
 def _unload_and_load(execution: Execution) -> Failure | None:
     job, approved, error = execution.job, execution.approved, None
 
-    def take_down(view: ServerView) -> None:
-        execution.recheck(view)
+    def take_down(account: Account) -> None:
+        execution.recheck(account)
         execution.update(is_down=True)
 
     if approved:
@@ -114,9 +114,9 @@ def _unload_and_load(execution: Execution) -> Failure | None:
     return error
 
 
-def _has_same_files(execution: Execution, view: ServerView) -> bool:
+def _has_same_files(execution: Execution, account: Account) -> bool:
     try:
-        unchanged.confirm(execution.settings, view, execution.job)
+        unchanged.confirm(execution.settings, account, execution.job)
     except Refusal:
         return False
     return True

@@ -3,9 +3,10 @@
 import random
 from collections.abc import Collection, Sequence
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions.triggers import is_tritons_leak
-from triton_watchdog.actions.view import ProcessId, ServerView, age
 from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.observation import ProcessId
 from triton_watchdog.core.units import HOUR, format_duration
 
 EARLIEST = HOUR  # before the limit
@@ -18,14 +19,14 @@ class RestartAdvice:
         self._share = 1.0
         self.reason: str | None = None
 
-    def update(self, view: ServerView, findings: Sequence[Finding], curable: Collection[str]) -> None:
+    def update(self, account: Account, findings: Sequence[Finding], curable: Collection[str]) -> None:
         """`curable` are the models that a recycle will take care of."""
-        server = view.host.server
+        server = account.host.server
         if server is None:
             self.reason = None
             return
-        if view.server_id != self._server:
-            self._server, self._share, self.reason = view.server_id, random.uniform(0.25, 1), None
+        if account.server_id != self._server:
+            self._server, self._share, self.reason = account.server_id, random.uniform(0.25, 1), None
         leaks = [
             (finding.seconds_to_limit, finding.series[0])
             for finding in filter(is_tritons_leak, findings)
@@ -35,7 +36,7 @@ class RestartAdvice:
         ]
         # A leak's finding outlives the restart. The new process is left alone until it has a verdict of
         # its own and has had at least half of its life, or it would be restarted in a loop.
-        lived = age(view, server)
+        lived = account.steady_time - server.start
         if not leaks or lived < self._least_age:
             self.reason = None
             return

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import structlog
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions import notices
 from triton_watchdog.actions.execution import Look, Stopping
 from triton_watchdog.actions.job import Result
 from triton_watchdog.actions.loop import ActionLoop
 from triton_watchdog.actions.restart import RestartAdvice
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.explain.errors import watchdog_error
 from triton_watchdog.storage.store import Store
@@ -28,7 +27,7 @@ class ActionService:
         self._wake = threading.Event()
         self._loop = ActionLoop(settings, store, look, self._stopping)
         self._restart = RestartAdvice(least_age=settings.confirm_after)
-        self._latest: tuple[ServerView, DaemonReport] | None = None
+        self._latest: tuple[Account, DaemonReport] | None = None
         self._about_sleepers: list[Finding] = []
         self._faults: list[Finding] = []
         self._thread = threading.Thread(target=self._run, name="actions", daemon=True)
@@ -36,20 +35,19 @@ class ActionService:
     def start(self) -> None:
         self._thread.start()
 
-    def update(self, observation: Observation, report: DaemonReport) -> DaemonReport:
+    def update(self, account: Account, report: DaemonReport) -> DaemonReport:
         """Hands over the latest cycle, and returns its report with the actions' fields filled in."""
-        view = ServerView(observation)
-        self._latest = view, report
+        self._latest = account, report
         self._wake.set()
         if not self._settings.dry_run:
             suspects = {finding.suspect for finding in report.findings if finding.suspect}
             curable = {model for model in suspects if self._loop.can_recycle_on_leak(model)}
-            self._restart.update(view, report.findings, curable)
+            self._restart.update(account, report.findings, curable)
         journal, job = self._loop.journal, self._loop.journal.job
         records = tuple(journal.records)
         if job and all(record.time != job.time for record in records):
             records += (job.proposal.record(job.time, Result("running")),)
-        models, due = self._loop.sleepers.describe(report.models, view), self._restart.reason
+        models, due = self._loop.sleepers.describe(report.models, account), self._restart.reason
         return replace(
             report, models=models, actions=records, action_totals=tuple(journal.totals), restart_due=due
         )
@@ -57,15 +55,15 @@ class ActionService:
     def findings(self) -> list[Finding]:
         if self._latest is None:
             return []
-        view, loop = self._latest[0], self._loop
-        if view.triton.stats is not None:  # a sample that Triton missed ends nothing
-            self._about_sleepers = list(loop.sleepers.findings(view))
+        account, loop = self._latest[0], self._loop
+        if account.triton.stats is not None:  # a sample that Triton missed ends nothing
+            self._about_sleepers = list(loop.sleepers.findings(account))
         return [
-            *(notice.finding for notice in loop.journal.notices.values() if view.time <= notice.until),
+            *(notice.finding for notice in loop.journal.notices.values() if account.time <= notice.until),
             *(notices.of_outage(one.job, one.problem, one.since) for one in loop.journal.outages.values()),
             *loop.obstacles.findings,
             *self._faults,
-            *(self._about_sleepers if view.observation.triton or view.host.server else ()),
+            *(self._about_sleepers if account.observation.triton or account.host.server else ()),
         ]
 
     def busy_models(self) -> frozenset[str]:

@@ -17,25 +17,27 @@ VERB, PAST = "unload `{}`", "Unloaded `{}`"
 def propose(now: Situation, model: str) -> Iterator[Proposal]:
     after = now.settings.unload_idle_after
     # An ensemble that is not allowed is never idle, so it keeps its steps loaded too.
-    if now.is_idle(model, after) and all(now.is_idle(name, after) for name in now.view.ensembles_over(model)):
+    if now.is_idle(model, after) and all(
+        now.is_idle(name, after) for name in now.account.ensembles_over(model)
+    ):
         yield from triggers.idle(now, model, "idle", now.settings.unload_above)
 
 
 def plan(now: Situation, job: Job) -> Job:
-    ensembles.check_none_hidden(now.settings, now.view)
+    ensembles.check_none_hidden(now.settings, now.account)
     return job
 
 
 def run(execution: Execution) -> Result:
     job, approved = execution.job, execution.approved
     error = approved and execution.control.unload(job.model, lambda: execution.recheck(approved))
-    view = execution.until(lambda now: not now.is_unloading(job.model))
-    if error and view.serves(job.model):
+    account = execution.until(lambda now: not now.has_state(job.model, "UNLOADING"))
+    if error and account.serves(job.model):
         return Result("failed", error.problem, LOG_FIX)
-    if not approved and view.serves(job.model):
+    if not approved and account.serves(job.model):
         raise interrupted()  # it may no longer be idle
     is_down = f"Requests to {listed(job.models)} fail until a client loads `{job.model}` again."
-    if view.is_unloading(job.model):
+    if account.has_state(job.model, "UNLOADING"):
         detail = f"it is still UNLOADING after {format_duration(execution.settings.action_timeout)}"
         return Result(
             "failed", detail, f"{is_down} A request or an open gRPC stream still uses it: close that client."

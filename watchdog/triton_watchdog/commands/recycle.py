@@ -1,8 +1,7 @@
 """`triton-watchdog recycle`."""
 
 import signal
-import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import click
 
@@ -18,25 +17,35 @@ from triton_watchdog.core.errors import UserError
 @click.option(
     "--assume-unchanged",
     is_flag=True,
-    help="If the time of the model's load is unknown, trust that Triton serves the files on disk.",
+    help="Where the files' times leave it open, trust that Triton serves the files on disk.",
 )
 @json_option
 def recycle(given: RecycleSettings, model: str, assume_unchanged: bool, as_json: bool) -> int:
     """Reload MODEL now to free its memory, with every safety check. No request fails."""
     from triton_watchdog.actions import manual, notices
+    from triton_watchdog.actions.safety.proofs import Proofs
     from triton_watchdog.commands import display
     from triton_watchdog.core import logs
+    from triton_watchdog.core.clock import SteadyClock
     from triton_watchdog.core.report import plain
+    from triton_watchdog.pipeline.cycle import stored_account
     from triton_watchdog.samplers.sources import Sources
+    from triton_watchdog.storage.reading import copy_of_state
+    from triton_watchdog.storage.store import Store
 
     logs.configure("error")
     # The daemon's variables may be set here too, and must not switch on the checks of other actions.
     others = dict.fromkeys(("recycle_idle_after", "sleep_idle_after", "unload_idle_after", "unload_above"))
     settings = Settings(**(dict(given) | others), recycle_on_leak=True, allow_model=("*",))
-    with closing(Sources(settings, time.time)) as sources:
+    store = Store(None)
+    with suppress(UserError):  # the daemon knows the sizes after loading, and the times of loads
+        store = copy_of_state(settings.state_path)
+    with closing(Sources(settings, SteadyClock())) as sources:
         job, result = manual.recycle_now(
             settings,
             sources.look,
+            stored_account(store, settings.memory_limit),
+            Proofs(store),
             model,
             assume_unchanged=assume_unchanged,
             say=_say,

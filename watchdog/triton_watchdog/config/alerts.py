@@ -1,7 +1,7 @@
 """Who hears of findings."""
 
 import re
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 from pydantic_settings import NoDecode
@@ -16,7 +16,8 @@ from triton_watchdog.config.fields import (
     check_url,
     setting,
 )
-from triton_watchdog.core.findings import Kind, Severity
+from triton_watchdog.core.findings import Severity
+from triton_watchdog.core.kinds import KINDS
 
 OWN_LABELS = ("alertname", "server", "id", "kind", "severity", "model")
 
@@ -67,7 +68,7 @@ class AlertSettings(Section):
     def _mutes_name_a_kind(cls, mutes: tuple[str, ...]) -> tuple[str, ...]:
         for mute in mutes:
             kind, colon, models = mute.partition(":")
-            if kind not in ("*", *get_args(Kind)):
+            if kind not in ("*", *KINDS):
                 raise ValueError(f"{kind!r} is not a kind of finding; write for example leak or leak:MODEL")
             if colon and not models:
                 raise ValueError(f"{mute!r} names no model after the colon")

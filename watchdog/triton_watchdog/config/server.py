@@ -45,6 +45,9 @@ class ServerSettings(Section):
     memory_limit: Size | None = setting(
         None, "Host memory that Triton's processes may use together. Default: the cgroup's limit.", "SIZE"
     )
+    memory_limit_file: Path | None = setting(
+        None, "A file with that limit in bytes, read at each sample, so that it can change.", "FILE"
+    )
     watch_process: Lines = setting(
         (), "Also watch processes whose command line matches, such as a client. Repeatable.", "REGEX"
     )

@@ -10,14 +10,15 @@ class SteadyClock:
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
+        self.steps = 0.0  # the seconds by which it has stepped so far
 
     def __call__(self) -> float:
-        return self._offset + time.monotonic()
+        return self._offset + self.steps + time.monotonic()
 
     def follow_system_clock(self) -> float:
         """Returns the seconds by which it has stepped, if the system clock had moved away."""
         step = time.time() - self()
         if abs(step) < LEAST_STEP:
             return 0
-        self._offset += step
+        self.steps += step
         return step

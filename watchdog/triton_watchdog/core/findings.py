@@ -1,45 +1,24 @@
 """A finding is something that a person should know."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator
+
+from triton_watchdog.core.kinds import KINDS, Rules
 from triton_watchdog.core.verdicts import Driver
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
-# Each kind has a section of the same name in docs/runbook.md.
-Kind = Literal[
-    "leak",
-    "running_out",
-    "retention",
-    "backlog",
-    "server_died",
-    "startup_crash",
-    "instance_died",
-    "load_failed",
-    "model_stuck",
-    "model_stalled",
-    "serving_failure",
-    "resource_leak",
-    "shm_filling",
-    "shm_regions",
-    "gpu_imbalance",
-    "gpu_lost",
-    "model_config",
-    "advisory",
-    "blind_source",
-    "state_degraded",
-    "sink_failing",
-    "watchdog_error",
-    "action_done",
-    "action_refused",
-    "action_ineffective",
-    "action_failed",
-    "actions_unavailable",
-    "wake_failed",
-    "sleep_at_risk",
-]
+
+def _known(kind: str) -> str:
+    if kind not in KINDS:
+        raise ValueError(f"unknown kind: {kind}")
+    return kind
+
+
+Kind = Annotated[str, AfterValidator(_known)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +49,27 @@ class Finding:
     last_known: bool = False  # Triton is down or the model is unloaded, so nothing in it is current
     holder: str | None = None  # the Python object that keeps the memory, from the probe
     line: CodeLine | None = None  # where that object grows
+    outlook: str | None = (
+        None  # the last sentence of a finding about growth: how long is left, or why that is unknown
+    )
+
+    @property
+    def rules(self) -> Rules:
+        return KINDS[self.kind]
+
+    @property
+    def is_event(self) -> bool:
+        """It is over when it is raised, although it is shown for a while."""
+        return self.rules.nature == "event" or (self.rules.nature == "outage" and self.severity != "critical")
+
+    def is_related_to(self, other: "Finding") -> bool:
+        """Whether they share a series or a model. Triton's death concerns them all."""
+        shared = {*self.series, *self.models} & {*other.series, *other.models}
+        return bool(shared) or "death" in (self.rules.about, other.rules.about)
+
+    def with_outlook_said(self) -> "Finding":
+        """The last step in making a finding, since the outlook can change until then."""
+        return replace(self, summary=f"{self.summary} {self.outlook}") if self.outlook else self
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,9 @@ SERVER_ROLE = "tritonserver"
 MODEL_ROLE = "model/"
 CLIENT_ROLE = "process/"
 OPEN_FILES, THREADS, MAPPINGS = "open_files", "threads", "memory_mappings"
+SHM_REGIONS = "shm_regions"
 
+ProcessId = tuple[int, int]  # the PID and its start, in ticks since boot
 ModelConfig = Mapping[str, Any]  # as Triton's config endpoint gives it
 # `pytriton`: the models' code runs in the server's parent. `embedded`: the server is a library in a program.
 Launch = Literal["plain", "mpi", "pytriton", "embedded"]
@@ -28,14 +30,18 @@ class Gap:
 @dataclass(frozen=True, slots=True)
 class Process:
     pid: int
-    start: float  # Unix time; with the PID, this is its identity
+    start: float  # Unix time, without the steps that the clock has made since the watchdog started
     role: str  # `tritonserver`, `model/<name>` or `process/<name>`
     memory_bytes: int | None  # a page shared with others counts for one of them; None for a zombie
     model: str | None = None  # of a Python stub
     zombie: bool = False
     is_stub: bool = False  # a stub's own children share its role, but have no `model`
-    start_ticks: int = 0  # since boot: unlike `start`, no step of the clock changes it
+    start_ticks: int = 0  # since boot
     peak_bytes: int | None = None  # the most that it has held, between samples too
+
+    @property
+    def identity(self) -> ProcessId:
+        return self.pid, self.start_ticks
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +54,10 @@ class ServerProcess:
     strict_readiness: bool
     start_ticks: int = 0
     launch: Launch = "plain"
+
+    @property
+    def identity(self) -> ProcessId:
+        return self.pid, self.start_ticks
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +85,10 @@ class HostSample:
     client_containers: Mapping[str, Usage] = field(default_factory=dict)  # by role
     gaps: tuple[Gap, ...] = ()
     spare_threads: int | None = None  # how many more the cgroup allows
+    total_bytes: int | None = None  # of the machine
+    limit_bytes: int | None = None  # from --memory-limit-file
+    orphaned_regions: Mapping[str, int] = field(default_factory=dict)  # bytes by file in /dev/shm
+    has_huge_pages: bool = False  # transparent huge pages are `always`
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +123,7 @@ class ModelStats:
     responses: int = 0  # few backends count them
     host_bytes: int | None = None  # Triton's `memory_usage`: the size at load, which few backends give
     gpu_bytes: Mapping[int, int] = field(default_factory=dict)  # the same, by CUDA's index
+    versions: tuple[str, ...] = ()  # the metrics page gives none
 
     @property
     def requests(self) -> int:
@@ -186,3 +201,4 @@ class Observation:
     resources: ResourceSample | None = None
     threads: Mapping[int, ServerThread] | None = None  # of the server process, by thread ID
     model_file_bytes: Mapping[str, int] = field(default_factory=dict)
+    clock_steps: float = 0.0  # the seconds by which `time` has jumped since the watchdog started

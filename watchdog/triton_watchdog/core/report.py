@@ -11,7 +11,7 @@ from triton_watchdog.core.verdicts import SeriesReport
 JSON_VERSION = 1
 
 SourceState = Literal["ok", "missing", "failing", "hung"]
-ActionKind = Literal["recycle", "unload", "sleep"]
+ActionKind = str  # `recycle`, `unload` or `sleep`
 ActionOutcome = Literal["running", "done", "ineffective", "refused", "failed", "dry_run"]
 
 

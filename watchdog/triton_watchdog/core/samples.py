@@ -11,6 +11,8 @@ from triton_watchdog.core.verdicts import SeriesReport
 
 Floats = NDArray[np.float64]
 
+COUNT_SERIES = "count/"  # begins the name of a series whose unit is not bytes
+
 # What the daemon knows of a row beside its means. The clock is its own: seconds since its first sample.
 ROW_DETAILS = (
     "samples",

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Literal
 
-from triton_watchdog.accounting.holders import SHM, Accounts, holder
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.holders import SHM, gpu_series, holder
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.explain.check import ServerState, ServerView
@@ -57,7 +58,7 @@ def _same_cause(one: SeriesReport, other: SeriesReport) -> bool:
 def subject_of(
     group: list[SeriesReport], view: ServerView, server: ServerState, models: tuple[str, ...] | None = None
 ) -> Subject:
-    lead, facts, place = group[0], server.facts, _place(group[0], view.accounts, server.facts)
+    lead, facts, place = group[0], server.facts, _place(group[0], view.account, server.facts)
     if models is None:
         models = min(filter(None, map(models_behind, group)), key=len, default=())
     inside = tuple(name for name, config in facts.configs.items() if lives_in_server(config))
@@ -66,7 +67,7 @@ def subject_of(
         if lead.verdict == "retention":
             models = inside
         elif lead.verdict == "backlog":
-            models = tuple(model.name for model in view.models if model.pending)
+            models = tuple(model.name for model in view.account.statuses if model.pending)
         elif inside:
             notes.append(
                 f"The candidates are Triton itself and the models that run inside it: {listed(inside)}."
@@ -80,7 +81,7 @@ def subject_of(
         notes.append("The probe would name the line of code: `triton-watchdog doctor` says how to add it.")
     costs = (
         (one.name, one.gpu_cost if place.memory == "gpu" else one.host_cost)
-        for one in view.models
+        for one in view.account.statuses
         if one.name in models
     )
     sizes = {name: cost.after_load_bytes for name, cost in costs if cost and cost.after_load_bytes}
@@ -89,20 +90,23 @@ def subject_of(
         place,
         models,
         facts=facts,
-        others=server.found,
+        others=[*view.others, *server.progress.stalls],
         diagnosis=diagnosis,
         model_bytes=sizes,
         notes=tuple(notes),
     )
-    enclosure = view.accounts.enclosures.get(subject.soonest.name)
-    if enclosure is None or not enclosure.limit:
+    limit = view.account.memory.limits.get(subject.soonest.name)
+    if limit is None or not limit.limit:
         return subject
-    return replace(subject, limit_name=enclosure.label, fullness=enclosure.used / enclosure.limit)
+    return replace(subject, limit_name=limit.label, fullness=limit.used / limit.limit)
 
 
-def _place(lead: SeriesReport, accounts: Accounts, facts: ServerFacts) -> Place:
+def _place(lead: SeriesReport, account: Account, facts: ServerFacts) -> Place:
     place = holder(lead.name)
-    gpu = accounts.gpu_labels.get(place.gpu or "", "GPU")
+    gpu = next(
+        (label for uuid, label in account.gpus.labels.items() if gpu_series(uuid) == f"gpu/{place.gpu}"),
+        "GPU",
+    )
     where = f"({gpu} memory)" if place.gpu else "(host memory)"
     memory: Literal["gpu", "host"] = "gpu" if place.gpu else "host"
     if place.model:
@@ -114,7 +118,7 @@ def _place(lead: SeriesReport, accounts: Accounts, facts: ServerFacts) -> Place:
     if place.role:
         return Place(f"tritonserver {where}", "server", memory)
     # Accounting leaves a total its driver only where that is evidence of whose growth it is.
-    ownership = accounts.ownership.get(lead.name)
+    ownership = account.memory.ownership.get(lead.name)
     if ownership == "own" or (ownership == "if_driven" and lead.driver and facts.uses_gpu):
         return Place(f"{gpu} (device total)" if place.gpu else "Triton's container", "total", memory)
     shared = f"{gpu} (device total, " if place.gpu else "Triton's cgroup ("

@@ -4,33 +4,46 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from triton_watchdog.accounting.gpu_shares import GpuAttribution
-from triton_watchdog.accounting.holders import Accounts, holder
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.holders import SERVER, holder
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.observation import SERVER_ROLE, IndexEntry, Observation
-from triton_watchdog.core.report import ModelStatus, SourceStatus
+from triton_watchdog.core.observation import IndexEntry, Observation
+from triton_watchdog.core.report import ResourceUse, SourceStatus
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.knowledge import ServerFacts
+from triton_watchdog.explain.progress import Progress
 from triton_watchdog.explain.server_life import ServerLife
-from triton_watchdog.triton.model_config import is_stand_in
+
+
+@dataclass(frozen=True, slots=True)
+class RisenCount:
+    """A count that stands clearly above the least that its process has had."""
+
+    use: ResourceUse
+    lowest: float
+    per_hour: float | None  # if it is a leak
+    candidates: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ServerView:
     """Everything measured in one cycle."""
 
-    observation: Observation
+    account: Account
     series: Sequence[SeriesReport]
-    shm: SeriesReport | None  # with the detector's own verdict, whoever fills it
-    accounts: Accounts
-    gpus: GpuAttribution
-    models: Sequence[ModelStatus]
-    sources: Sequence[SourceStatus]
+    shm: SeriesReport | None = None  # with the detector's own verdict, whoever fills it
+    counts: Sequence[RisenCount] = ()
+    sources: Sequence[SourceStatus] = ()
+    others: Sequence[Finding] = ()  # from outside the checks, such as those about actions
     acting_on: frozenset[str] = frozenset()
     settings: ServerSettings = field(default_factory=ServerSettings)
     diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)  # from the probe, by series
+
+    @property
+    def observation(self) -> Observation:
+        return self.account.observation
 
 
 @dataclass(slots=True)
@@ -45,7 +58,7 @@ class ServerState:
     asleep: frozenset[str] = frozenset()
     unloaded: frozenset[str] = frozenset()  # models that have a series, and are no longer served
     loading_since: float | None = None
-    found: list[Finding] = field(default_factory=list)  # so far in this cycle
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def failures(self) -> dict[str, str]:
@@ -65,23 +78,19 @@ class ServerState:
         return self.asleep | self.unloaded
 
     @property
-    def dead_models(self) -> set[str]:
-        return {model for one in self.found if one.kind == "instance_died" for model in one.models}
-
-    @property
     def blind_seconds(self) -> float:
         """How long a source may be silent before that matters: two minutes by default."""
         return max(3 * self.interval, self.confirm_after / 15)
 
     def update(self, view: ServerView) -> None:
         seen, triton = view.observation, view.observation.triton
-        enclosure = view.accounts.enclosures.get(f"host/{SERVER_ROLE}")
-        self.life.update(seen, view.series, enclosure, self.confirm_after)
+        limit = view.account.memory.limits.get(SERVER)
+        self.life.update(seen, view.series, limit, self.confirm_after)
         process = seen.host.server if seen.host and seen.host.server else self.facts.process
         self.facts = replace(self.facts, process=process, settings=view.settings)
         if triton:
             self.index = self.index if triton.index is None and not triton.gaps else triton.index or ()
-            self.asleep = frozenset(name for name, config in triton.configs.items() if is_stand_in(config))
+            self.asleep = frozenset(filter(view.account.is_asleep, triton.configs))
             # Triton gives no config for a model that is unloading or has failed, and the stand-in's for a sleeper.
             absent = self.asleep | {entry.name for entry in self.index if entry.in_transition or entry.failed}
             known = {**self.facts.configs, **seen.disk_configs}
@@ -96,7 +105,8 @@ class ServerState:
             self.facts = replace(self.facts, configs=seen.disk_configs or self.facts.configs)
         if self.life.is_down:
             self.index = [entry for entry in self.index if entry.failed]
-        self.loading_since = (self.loading_since or seen.time) if self.is_loading else None
+        self.loading_since = (self.loading_since or view.account.steady_time) if self.is_loading else None
+        self.progress.update(view.account, self.confirm_after, is_down=self.life.is_down)
 
     def unmeasured(self, view: ServerView) -> set[str]:
         """The series that have not been read lately."""
@@ -105,7 +115,7 @@ class ServerState:
 
     def load_explains_growth(self, view: ServerView, model: str | None = None) -> bool:
         """In the process of `model`, or else in the server and the totals. A load that never ends is no excuse."""
-        now = view.observation.time
+        now = view.account.steady_time
         is_recent = self.loading_since is not None and now - self.loading_since < 2 * self.confirm_after
         if model is None:
             return is_recent or bool(view.acting_on)
@@ -113,6 +123,6 @@ class ServerState:
 
 
 class Check(Protocol):
-    """Called once in each cycle. A check that needs to remember something is an object with `__call__`."""
+    """Called once in each cycle, in any order. A check that remembers something is an object with `__call__`."""
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]: ...

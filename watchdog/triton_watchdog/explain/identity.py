@@ -5,8 +5,6 @@ from dataclasses import replace
 
 from triton_watchdog.core.findings import Finding
 
-# These are named after their leading series, and another may take the lead.
-_FOLLOW_THEIR_SERIES = ("leak", "running_out", "retention", "backlog")
 REMEMBER_CYCLES = 30  # a finding that returns within this many is the same one
 
 
@@ -43,7 +41,7 @@ class Identities:
         return list(current.values())
 
     def _predecessor(self, finding: Finding, taken: Mapping[str, Finding]) -> Finding | None:
-        if finding.kind not in _FOLLOW_THEIR_SERIES:
+        if finding.rules.about not in ("growth", "level"):
             return None if finding.id in taken else self._known.get(finding.id)
         related = [
             known

@@ -6,39 +6,30 @@ from dataclasses import replace
 from triton_watchdog.accounting.holders import holder
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.explain.check import ServerState, ServerView
-from triton_watchdog.explain.outlook import with_outlook
 
-GROWTH = ("leak", "running_out")
-_ABOUT_A_RUNNING_SERVER = (
-    *GROWTH,
-    "retention",
-    "backlog",
-    "resource_leak",
-    "load_failed",
-    "shm_regions",
-    "wake_failed",
-    "sleep_at_risk",
-    "serving_failure",
-)
 _FIX_IT_FIRST = "Fix the leak before the model serves again, or it will come back."
 
 
-def with_last_known(findings: Iterable[Finding], view: ServerView, server: ServerState) -> list[Finding]:
+def with_last_known(
+    findings: Iterable[Finding], view: ServerView, server: ServerState, dead: set[str]
+) -> list[Finding]:
     unmeasured = server.unmeasured(view)
-    return [_as_of_now(finding, unmeasured, view, server) for finding in findings]
+    return [_as_of_now(finding, unmeasured, dead, view, server) for finding in findings]
 
 
-def _as_of_now(finding: Finding, unmeasured: set[str], view: ServerView, server: ServerState) -> Finding:
+def _as_of_now(
+    finding: Finding, unmeasured: set[str], dead: set[str], view: ServerView, server: ServerState
+) -> Finding:
     place = holder(finding.series[0]) if finding.series else None
     is_a_clients = bool(place and place.client)
-    if server.life.is_down and finding.kind in _ABOUT_A_RUNNING_SERVER and not is_a_clients:
+    if server.life.is_down and finding.rules.about not in (None, "death") and not is_a_clients:
         remedy = finding.remedy if finding.kind == "load_failed" else "Nothing until Triton is back."
         return _last_known(finding, "This is from before Triton went down.", remedy)
-    if finding.kind not in GROWTH:
+    if finding.rules.about != "growth":
         return finding
     # A model that is loaded and unloaded in a loop leaks all the same, and so does one being recycled.
     if not is_a_clients and finding.driver != "reloads" and finding.suspect not in view.acting_on:
-        if finding.suspect in server.dead_models:
+        if finding.suspect in dead:
             return _last_known(finding, "The model's process has since died.", _FIX_IT_FIRST)
         if finding.suspect in server.not_running:
             state = "asleep" if finding.suspect in server.asleep else "unloaded"
@@ -50,5 +41,5 @@ def _as_of_now(finding: Finding, unmeasured: set[str], view: ServerView, server:
 
 
 def _last_known(finding: Finding, reason: str, remedy: str) -> Finding:
-    finding = with_outlook(finding, reason) if finding.kind in GROWTH else finding
-    return replace(finding, last_known=True, seconds_to_limit=None, remedy=remedy)
+    outlook = reason if finding.rules.about == "growth" else None
+    return replace(finding, last_known=True, outlook=outlook, seconds_to_limit=None, remedy=remedy)

@@ -25,7 +25,7 @@ def memory_findings(series: Sequence[SeriesReport], stalls: Sequence[Finding] = 
         subject = Subject([one], Place(one.name), blamed(one), fullness=fullness, others=stalls)
         found = for_verdict(subject)
         findings += found + running_out(subject, found)
-    return [*stalls, *findings]
+    return [*stalls, *(one.with_outlook_said() for one in findings)]
 
 
 def blamed(series: SeriesReport) -> tuple[str, ...]:
@@ -74,28 +74,24 @@ def running_out(subject: Subject, found: Sequence[Finding]) -> list[Finding]:
     summary = sentences(
         f"Memory is running out in {place.name}: it has lately grown by {pace}{cause}.",
         _probes_observation(subject),
-        outlook.time_left(left, soonest.limit_bytes, subject.limit_name),
     )
     finding = _finding(
         "running_out", severity, subject, summary, advice.for_running_out(subject), _level(subject)
     )
-    return [replace(finding, bytes_per_hour=lead.recent_bytes_per_hour, seconds_to_limit=left)]
+    when = outlook.time_left(left, soonest.limit_bytes, subject.limit_name)
+    return [replace(finding, bytes_per_hour=lead.recent_bytes_per_hour, seconds_to_limit=left, outlook=when)]
 
 
 def _leak(subject: Subject) -> Finding:
     lead, soonest, release = subject.lead, subject.soonest, subject.facts.release
     if subject.diagnosis and diagnoses.is_cache_that_fits(subject.diagnosis, subject.headroom):
-        summary = sentences(
-            f"A cache is filling in {subject.place.name}.",
-            _probes_observation(subject),
-            f"It stops by itself after about {format_size(subject.diagnosis.bytes_to_fill or 0)} more.",
-        )
-        return _finding("leak", "info", subject, summary, "Nothing.", _level(subject))
+        summary = sentences(f"A cache is filling in {subject.place.name}.", _probes_observation(subject))
+        stops = f"It stops by itself after about {format_size(subject.diagnosis.bytes_to_fill or 0)} more."
+        return replace(_finding("leak", "info", subject, summary, "Nothing.", _level(subject)), outlook=stops)
     advisory, left = advice.known_leak(subject), soonest.seconds_to_limit
     summary = sentences(
         f"Leak in {subject.place.name}: {_pace(subject)}.",
         advisory.sentence(release) if advisory and release else _probes_observation(subject),
-        outlook.time_left(left, soonest.limit_bytes, subject.limit_name, soonest.seconds_to_limit_range),
     )
     severity: Severity = "warning"
     if left is not None:
@@ -108,7 +104,8 @@ def _leak(subject: Subject) -> Finding:
         advisory.citation if advisory else "",
     )
     finding = _finding("leak", severity, subject, summary, advice.for_leak(subject, advisory), *evidence)
-    return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left)
+    when = outlook.time_left(left, soonest.limit_bytes, subject.limit_name, soonest.seconds_to_limit_range)
+    return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left, outlook=when)
 
 
 def _retention(subject: Subject) -> Finding:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from triton_watchdog.accounting.holders import Enclosure, holder
+from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.observation import HostSample, Observation
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import SeriesReport
@@ -57,7 +58,7 @@ class ServerLife:
         return self.death is not None and self.death.back_at is None
 
     def update(
-        self, seen: Observation, series: Sequence[SeriesReport], around: Enclosure | None, keep_for: float
+        self, seen: Observation, series: Sequence[SeriesReport], around: Limit | None, keep_for: float
     ) -> None:
         """A death is remembered for `keep_for` seconds after Triton is back."""
         host, now, answers = seen.host, seen.time, seen.triton_answers
@@ -69,7 +70,7 @@ class ServerLife:
             if identity:
                 answered = answers or bool(self.seen and self.seen.answered)
                 kills = host.container_oom_kills, host.machine_oom_kills
-                fullness = around.used / around.limit if around and around.limit else None
+                fullness = around.fullness if around and around.limit else None
                 self.seen = LastSeen(identity, now, answered, *kills, host.container_is_shared, fullness)
                 self.seen.growing, self.seen.models = _growing(series)
         if answers:

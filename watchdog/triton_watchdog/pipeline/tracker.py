@@ -4,15 +4,15 @@ import math
 import threading
 import zlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
 import structlog
 from pydantic import Field
 
-from triton_watchdog.accounting.activity import MAX_MODELS
-from triton_watchdog.core.samples import Reading, Sample, Trace
+from triton_watchdog.accounting.loads import MAX_MODELS
+from triton_watchdog.core.samples import COUNT_SERIES, Reading, Sample, Trace
 from triton_watchdog.core.units import MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick, Ticker
@@ -26,6 +26,7 @@ from triton_watchdog.storage.store import Store
 
 MAX_SERIES = 1200
 EVENTS_KEPT = 50
+URGENT_COUNTS = 0.25  # the share of `confirm_after` for a count that has used half of its limit
 
 # What has vanished is forgotten after this many times `confirm_after` of watching without it.
 SERIES_EXPIRES = 4
@@ -98,10 +99,15 @@ class SeriesTracker:
                 coarsen_if_due(self._history, tick)
                 self._update_verdicts(tick, sample, is_down)
 
-    def reports(self) -> tuple[SeriesReport, ...]:
+    @property
+    def names(self) -> Collection[str]:
+        return self._series.keys()
+
+    def reports(self, *, of_counts: bool = False) -> tuple[SeriesReport, ...]:
         """A series that has vanished keeps its last verdict until it expires."""
         with self._mutex:
-            return tuple(series.report(self._head.seen[name]) for name, series in self._series.items())
+            wanted = (one for name, one in self._series.items() if name.startswith(COUNT_SERIES) == of_counts)
+            return tuple(series.report(self._head.seen[series.name]) for series in wanted)
 
     def trace(self, name: str, seconds: float | None = None) -> Trace | None:
         """The stored history of a series, or its last `seconds`. Older points are wider means."""
@@ -172,8 +178,15 @@ class SeriesTracker:
         for name, series in self._series.items():
             seen = self._head.seen[name]
             if not seen.beats_missed:
+                # A count's limit is often small, and a leak can fill it within `confirm_after`.
+                is_urgent = name.startswith(COUNT_SERIES) and 2 * (seen.memory_bytes or 0) > (
+                    seen.limit_bytes or math.inf
+                )
+                own_tick = (
+                    replace(tick, confirm_after=tick.confirm_after * URGENT_COUNTS) if is_urgent else tick
+                )
                 try:
-                    series.update_verdict(self._history, tick, sample.time)
+                    series.update_verdict(self._history, own_tick, sample.time)
                 except Exception as error:
                     if name not in self.errors:
                         log.exception("detection failed", series=name)

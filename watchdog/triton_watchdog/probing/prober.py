@@ -8,10 +8,12 @@ from pathlib import Path
 
 import structlog
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.limits import HOST
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.observation import Observation, Process
+from triton_watchdog.core.observation import Process
 from triton_watchdog.core.units import HOUR, MIB
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.probing.conclusion import conclude
@@ -26,7 +28,7 @@ NEAR_LIMIT = 6 * HOUR  # growth that would reach the limit this soon is asked ab
 # A new leak's alert waits for its first diagnosis for this share of confirm_after, or these seconds if more.
 # It never waits for more than a share of the time that is left.
 HOLD_SHARE, SHORTEST_HOLD, HOLD_SHARE_OF_TIME_LEFT = 1 / 3, 30, 1 / 20
-LEAST_ROOM = 64 * MIB  # with less in the container, the probe's own memory could cause the OOM kill
+LEAST_ROOM = 64 * MIB  # with less, the probe's own memory could cause the OOM kill
 REASONS = ("leak", "growing", "retention")  # to ask, the most urgent first
 
 log = structlog.get_logger()
@@ -55,15 +57,15 @@ class Prober:
         self._known = (self._slot.load() or {}) if folder else {}
         self.diagnoses = {name: known.diagnosis for name, known in self._known.items()}  # by series
         self._answered: dict[str, _Known] = {}  # written by the thread, and read once it has ended
-        self._requests: dict[str | None, int] = {}
         self._awaited: set[str] = set()
         self._thread: threading.Thread | None = None
         self._stop = threading.Event()
 
-    def update(self, seen: Observation, series: Sequence[SeriesReport]) -> None:
+    def update(self, account: Account, series: Sequence[SeriesReport]) -> None:
         """Never waits: it takes in an answer that has come, and starts the next question if one is due."""
         if self._folder is None:
             return
+        seen = account.observation
         stubs: dict[str | None, list[Process]] = defaultdict(list)
         for stub in living_stubs(seen.host):
             stubs[stub.model].append(stub)
@@ -77,7 +79,7 @@ class Prober:
         self._awaited = {
             one.name for one in series if _model(one) in stubs and self._is_awaited(one, seen.time)
         }
-        idle = self._idle_models(seen)
+        idle = {name for name, model in account.models.items() if not model.latest_requests}
         due = [
             one
             for one in series
@@ -85,7 +87,7 @@ class Prober:
             and not (one.driver == "requests" and _model(one) in idle)
             and self._is_due(one, seen.time)
         ]
-        if due and not is_asking and _has_room(seen):
+        if due and not is_asking and account.free.get(HOST, LEAST_ROOM) >= LEAST_ROOM:
             model = _model(min(due, key=self._turn))
             arguments = self._folder, [one for one in due if _model(one) == model], stubs[model], seen.time
             self._thread = threading.Thread(target=self._ask, args=arguments, name="probe", daemon=True)
@@ -113,11 +115,6 @@ class Prober:
         if series.seconds_to_limit is not None:
             longest = min(longest, HOLD_SHARE_OF_TIME_LEFT * series.seconds_to_limit)
         return series.since is not None and 0 <= now - series.since < longest
-
-    def _idle_models(self, seen: Observation) -> set[str | None]:
-        stats = (seen.triton.stats if seen.triton else None) or {}
-        before, self._requests = self._requests, {name: one.requests for name, one in stats.items()}
-        return {name for name, count in self._requests.items() if before.get(name) == count}
 
     def _turn(self, series: SeriesReport) -> tuple[float, int]:
         """Whoever has waited longest goes first, so that no model keeps the others from being asked."""
@@ -157,7 +154,7 @@ class Prober:
             log.info(
                 "probe", series=one.name, cause=diagnosis.cause, holder=diagnosis.holder, problem=problem
             )
-            answer = _Known(diagnosis, (stub.pid, stub.start_ticks), _reason(one), now)
+            answer = _Known(diagnosis, stub.identity, _reason(one), now)
             self._answered[one.name] = _merged(self._known.get(one.name), answer)
 
 
@@ -180,7 +177,7 @@ def _still_valid(known: dict[str, _Known], series: Sequence[SeriesReport], stubs
     """New instances may have new code, and a cache that has filled must not excuse the next growth."""
     kept = {}
     for one in (one for one in series if one.name in known):
-        identities = [(stub.pid, stub.start_ticks) for stub in stubs.get(_model(one), ())]
+        identities = [stub.identity for stub in stubs.get(_model(one), ())]
         has_filled = known[one.name].diagnosis.cause == "cache" and _reason(one) is None
         if not has_filled and (not identities or known[one.name].stub in identities):
             kept[one.name] = known[one.name]
@@ -192,11 +189,6 @@ def _reason(series: SeriesReport) -> str | None:
         return series.verdict
     left = series.recent_seconds_to_limit
     return "growing" if series.sustained or (left is not None and left < NEAR_LIMIT) else None
-
-
-def _has_room(seen: Observation) -> bool:
-    usage = seen.host.container if seen.host else None
-    return not (usage and usage.limit_bytes and usage.limit_bytes - usage.used_bytes < LEAST_ROOM)
 
 
 def _model(series: SeriesReport) -> str | None:

@@ -16,14 +16,12 @@ class _Files:
     mount: str
     usage: str
     limit: str
-    reclaimable: str
+    statistics: str  # what the names in memory.stat begin with
     events: str
 
 
-_V1 = _Files(
-    "memory", "memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file", "memory.oom_control"
-)
-_V2 = _Files("", "memory.current", "memory.max", "inactive_file", "memory.events")
+_V1 = _Files("memory", "memory.usage_in_bytes", "memory.limit_in_bytes", "total_", "memory.oom_control")
+_V2 = _Files("", "memory.current", "memory.max", "", "memory.events")
 
 
 def counter(path: Path, name: str) -> int | None:
@@ -64,17 +62,20 @@ class Cgroup:
         return None
 
     def usage(self) -> Usage | None:
-        """The working set, as the kubelet counts it, under the tightest limit of any ancestor."""
+        """What the kernel cannot reclaim before an OOM kill, under the tightest limit of any ancestor."""
         try:
             used = int(read_small(self._folder / self._files.usage))
             written = [read_small(path).strip() for path in self._limit_files]
+            statistics = read_small(self._folder / "memory.stat")
         except (OSError, ValueError):
             return None
-        reclaimable = counter(self._folder / "memory.stat", self._files.reclaimable)
-        if reclaimable is None:
+        cached = re.findall(
+            rf"\n{self._files.statistics}(?:in)?active_file (\d+)".encode(), b"\n" + statistics
+        )
+        if not cached:
             return None
         limits = [int(limit) for limit in written if limit.isdigit() and int(limit) < UNLIMITED]
-        return Usage(max(used - reclaimable, 0), min(limits, default=None))
+        return Usage(max(used - sum(map(int, cached)), 0), min(limits, default=None))
 
     def oom_kills(self) -> int | None:
         return counter(self._folder / self._files.events, "oom_kill")

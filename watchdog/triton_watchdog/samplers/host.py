@@ -25,8 +25,9 @@ from triton_watchdog.core.words import listed
 from triton_watchdog.samplers import command_lines
 from triton_watchdog.samplers.cgroup import Cgroup, counter
 from triton_watchdog.samplers.discovery import ServerFinder
-from triton_watchdog.samplers.procfs import Entry, Memory, ProcessTable
+from triton_watchdog.samplers.procfs import Entry, Memory, ProcessTable, read_number
 from triton_watchdog.samplers.shared_pages import SharedPages
+from triton_watchdog.samplers.shm import SharedMemory
 from triton_watchdog.samplers.source import Sampler
 from triton_watchdog.triton import arguments
 
@@ -38,7 +39,7 @@ _NO_PROCESS_FIX = (
 )
 _NO_LIMIT = Gap(
     "cgroup",
-    "Triton's cgroup cannot be read, so its container's working set, limit and OOM kills are unknown.",
+    "Triton's cgroup cannot be read, so its container's use, limit and OOM kills are unknown.",
     "Pass --memory-limit, or run the watchdog as Triton's user or with CAP_SYS_PTRACE.",
 )
 _NO_OOM_COUNT = Gap(
@@ -46,6 +47,12 @@ _NO_OOM_COUNT = Gap(
     "Triton's cgroup is read through its process, so an OOM kill of the server itself cannot be confirmed.",
     "After a death, look for OOMKilled in `kubectl describe pod` or `docker inspect`.",
 )
+_RSS_ONLY = Gap(
+    "rss",
+    "This kernel gives only a process's whole RSS, as gVisor does, so cached files count as memory in use.",
+    "Nothing: growth is still seen, but sizes are too high and the time left is too short.",
+)
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 class HostSampler(Sampler[HostSample]):
@@ -62,7 +69,8 @@ class HostSampler(Sampler[HostSample]):
         self._boot_time = counter(proc / "stat", "btime") or int(psutil.boot_time())
         self._server: ServerProcess | None = None
         self._cgroup: Cgroup | None = None  # outlives the server, to tell whether it was OOM-killed
-        self._shm = Path("/dev/shm")
+        self._shm: SharedMemory | None = None
+        self._has_huge_pages = HUGE_PAGES.exists() and "[always]" in HUGE_PAGES.read_text()
         self._stub_models: dict[tuple[str, ...], str | None] = {}
         self._group_models: Mapping[str, str] = {}  # by the name of an instance group
         self._named_with: Mapping[str, str] = {}
@@ -95,22 +103,36 @@ class HostSampler(Sampler[HostSample]):
         server = self._server_process(entry) if entry else None
         cgroup = self._cgroup if entry else None
         container = cgroup.usage() if cgroup else None
+        machine, shm = psutil.virtual_memory(), self._shm if entry else None
+        limit_file = self._settings.memory_limit_file
+        limit = read_number(limit_file) if limit_file else None
+        gaps = self._gaps(server, container, [*members, *watched])
+        gaps += (_RSS_ONLY,) * any(one.has_files for one in sizes.values())
+        if limit_file and not limit:
+            detail = f"{limit_file} (--memory-limit-file) holds no number of bytes, so that limit is unknown."
+            gaps += (
+                Gap("limit_file", detail, "Mount a downwardAPI volume with Triton's limits.memory there."),
+            )
         return HostSample(
             server=server,
             processes=(*members, *watched),
-            available_bytes=psutil.virtual_memory().available,
+            available_bytes=machine.available,
             container=container,
             container_is_shared=bool(cgroup and self._has_other_programs(cgroup, family)),
             container_oom_kills=self._cgroup.oom_kills() if self._cgroup else None,
             machine_oom_kills=counter(self._proc / "vmstat", "oom_kill"),
-            shm=self._shm_usage() if entry else None,
+            shm=shm.usage() if shm else None,
             client_containers=self._client_containers(watched),
-            gaps=self._gaps(server, container, [*members, *watched]),
+            gaps=gaps,
             spare_threads=cgroup.spare_threads() if cgroup else None,
+            total_bytes=machine.total,
+            limit_bytes=limit,
+            orphaned_regions=shm.orphans(self._table.entries.values()) if shm else {},
+            has_huge_pages=self._has_huge_pages,
         )
 
     def _server_process(self, entry: Entry) -> ServerProcess:
-        if self._server is None or (self._server.pid, self._server.start_ticks) != entry.identity:
+        if self._server is None or self._server.identity != entry.identity:
             self._server = ServerProcess(
                 pid=entry.pid,
                 start=self._start(entry),
@@ -122,7 +144,7 @@ class HostSampler(Sampler[HostSample]):
                 launch=self._finder.launch(entry),
             )
             self._cgroup = None
-            self._shm = self._as_seen_by(entry, "/dev/shm")
+            self._shm = SharedMemory(self._as_seen_by(entry, "/dev/shm"), self._server)
         if self._cgroup is None:
             self._cgroup = Cgroup.of(entry.pid, self._proc, self._cgroup_mounts)
         return self._server
@@ -208,13 +230,6 @@ class HostSampler(Sampler[HostSample]):
         own = {member.pid for member in (*family, *self._table.ancestors(family[0]))}
         return bool(cgroup.members() - own)
 
-    def _shm_usage(self) -> Usage | None:
-        try:
-            usage = psutil.disk_usage(str(self._shm))
-        except OSError:
-            return None
-        return Usage(usage.used, usage.total or None)
-
     def _client_containers(self, clients: list[Process]) -> dict[str, Usage]:
         pids = {client.role: client.pid for client in clients}
         cgroups = {role: Cgroup.of(pid, self._proc, self._cgroup_mounts) for role, pid in pids.items()}
@@ -228,7 +243,7 @@ class HostSampler(Sampler[HostSample]):
             gaps.append(
                 Gap("process", f"{self._finder.problem} Its host memory is unknown.", _NO_PROCESS_FIX)
             )
-        elif container is None and self._settings.memory_limit is None:
+        elif container is None and not (self._settings.memory_limit or self._settings.memory_limit_file):
             gaps.append(_NO_LIMIT)
         elif self._cgroup and self._cgroup.is_through_process:
             gaps.append(_NO_OOM_COUNT)

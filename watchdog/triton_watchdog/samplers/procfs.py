@@ -16,7 +16,7 @@ MAX_CACHE_SECONDS = 60
 
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD, in the flags of /proc/PID/stat
 _FORKED_WITHOUT_EXEC = 0x00000040  # PF_FORKNOEXEC
-_STATUS_SIZE = re.compile(rb"\n(RssAnon|RssFile|RssShmem|VmSwap|VmHWM):\s*(\d+)")
+_STATUS_SIZE = re.compile(rb"\n(VmRSS|RssAnon|RssFile|RssShmem|VmSwap|VmHWM):\s*(\d+)")
 _ROLLUP_SIZE = re.compile(rb"\n(Anonymous|Pss_Anon|Swap|SwapPss):\s*(\d+)")
 
 
@@ -47,6 +47,7 @@ class Memory:
     own: int  # anonymous, in RAM or in swap
     shared: int  # System V, /dev/shm and shared anonymous mappings
     peak: int | None = None
+    has_files: bool = False  # gVisor gives only VmRSS, which counts cached files too
 
     @property
     def total(self) -> int:
@@ -123,12 +124,11 @@ class ProcessTable:
         """None once the process has exited."""
         try:
             kib = dict(_STATUS_SIZE.findall(b"\n" + read_small(f"{self.root}/{pid}/status")))
-            own, shared = (
-                1024 * (int(kib[b"RssAnon"]) + int(kib.get(b"VmSwap", 0))),
-                1024 * int(kib[b"RssShmem"]),
-            )
-        except (OSError, KeyError):
+        except OSError:
             return None
+        if b"RssAnon" not in kib:
+            return Memory(size, 0, has_files=True) if (size := 1024 * int(kib.get(b"VmRSS", 0))) else None
+        own, shared = 1024 * (int(kib[b"RssAnon"]) + int(kib.get(b"VmSwap", 0))), 1024 * int(kib[b"RssShmem"])
         peak = 1024 * (int(kib.get(b"VmHWM", 0)) - int(kib.get(b"RssFile", 0)))
         return Memory(own, shared, max(peak, own + shared))
 

@@ -7,7 +7,6 @@ read now and then; in between, a worker's growth shows in its RSS.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import chain
 
 from triton_watchdog.core.observation import Gap
@@ -83,5 +82,7 @@ class SharedPages:
 
 
 def _less(memory: Memory, own: int, shared: int) -> Memory:
-    smaller = Memory(max(memory.own - own, 0), max(memory.shared - shared, 0))
-    return replace(smaller, peak=memory.peak and memory.peak - (memory.total - smaller.total))
+    own, shared = min(own, memory.own), min(shared, memory.shared)
+    return Memory(
+        memory.own - own, memory.shared - shared, memory.peak and memory.peak - own - shared, memory.has_files
+    )

@@ -48,7 +48,7 @@ class TritonSampler(Sampler[TritonSample]):
         self._metrics = MetricsPage(settings)
         self._has_api = False  # the HTTP API has given statistics, or refused to
         self._cycle = 0
-        self._is_unsettled = False
+        self._is_unsettled = self._regions_rose = False
         self._last = TritonSample(None, None)
         self._configs: dict[str, ModelConfig | None] = {}
         self._gaps: dict[str, Gap] = {}
@@ -81,13 +81,15 @@ class TritonSampler(Sampler[TritonSample]):
             raise SourceError(
                 f"Triton serves more than {MAX_MODELS} models.", "Spread them over more servers."
             )
-        loaded = _loaded_since(last.stats, stats)
+        loaded = _with_stale_config(last.stats or {}, stats or {})
         changed = bool(loaded) or stats is None or stats.keys() != (last.stats or {}).keys()
         routine = fresh or self._cycle % INDEX_EVERY == 0
         version, index, regions = last.version, last.index, last.shm_regions
         if routine or changed:
             version = self._permitted("metadata", lambda: self._client.version()[:MAX_TEXT])
+        if routine or changed or self._regions_rose:
             regions = self._regions()
+            self._regions_rose = (regions or 0) > (last.shm_regions or 0)
         if routine or changed or self._is_unsettled:
             index = self._permitted("model-repository", self._index)
         if stats is not None:
@@ -216,7 +218,10 @@ def _summed(versions: list[VersionStats]) -> ModelStats:
             else:
                 host_bytes += usage.byte_size
     seconds = request_ns / 1e9, compute_ns / 1e9
-    return ModelStats(succeeded, failed, *seconds, executions, responses, host_bytes or None, gpu_bytes)
+    served = tuple(sorted(one.version for one in versions))
+    return ModelStats(
+        succeeded, failed, *seconds, executions, responses, host_bytes or None, gpu_bytes, served
+    )
 
 
 def _no_api(url: str) -> Gap:
@@ -241,8 +246,9 @@ def _shared_names(index: tuple[IndexEntry, ...] | None) -> tuple[Gap, ...]:
     return (Gap("namespaces", detail, "Give them different names."),)
 
 
-def _loaded_since(before: Mapping[str, ModelStats] | None, now: Mapping[str, ModelStats] | None) -> set[str]:
-    before = before or {}
+def _with_stale_config(before: Mapping[str, ModelStats], now: Mapping[str, ModelStats]) -> set[str]:
     return {
-        name for name, stats in (now or {}).items() if name not in before or stats.fell_from(before[name])
+        name
+        for name, stats in now.items()
+        if name not in before or stats.fell_from(before[name]) or stats.versions != before[name].versions
     }

@@ -55,6 +55,7 @@ class MemoryUsage(BaseModel):
 class VersionStats(BaseModel):
     name: Name
     inference_stats: Timings
+    version: Annotated[str, Field(max_length=20)] = ""
     execution_count: Count = 0
     batch_stats: list[BatchTimings] = Field(default_factory=list)
     response_stats: dict[str, ResponseTimings] = Field(default_factory=dict)

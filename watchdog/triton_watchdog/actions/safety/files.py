@@ -25,12 +25,14 @@ class FolderScan:
     size: int = 0
     changed_at: float = 0.0  # by ctime, which copying tools cannot set
     changed: str = ""  # the path that changed last
+    file_changed_at: float = 0.0  # without the folders' own times, which do not say what came or went
     unreadable: str | None = None
     marks: list[tuple[str, object]] = field(default_factory=list)  # what the digest is made from
     folders: set[tuple[int, int]] = field(default_factory=set)
     hashed: int = 0
 
-    def note_change(self, path: Path, when: float) -> None:
+    def note_change(self, path: Path, when: float, *, is_folder: bool = False) -> None:
+        self.file_changed_at = max(self.file_changed_at, 0 if is_folder else when)
         if when > self.changed_at:
             self.changed_at, self.changed = when, _THROUGH_PROC.sub("", str(path))
 
@@ -78,7 +80,8 @@ def _visit(walk: FolderScan, path: Path, name: str) -> list[Path]:
     walk.folders.add((status.st_dev, status.st_ino))
     # A folder's own time shows deletions and moves, unless the bytecode cache explains it.
     if not (path / BYTECODE).is_dir() or status.st_ctime > (path / BYTECODE).stat().st_ctime:
-        walk.note_change(path, status.st_ctime - 1e-3)  # so that a file added to it is named instead
+        # A little earlier, so that a file added to it is named instead.
+        walk.note_change(path, status.st_ctime - 1e-3, is_folder=True)
     return sorted(child for child in path.iterdir() if child.name != BYTECODE)
 
 

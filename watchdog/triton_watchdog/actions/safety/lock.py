@@ -6,20 +6,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions.job import NotNow
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.server import ServerSettings
 
 
 @contextmanager
-def exclusive(settings: ServerSettings, view: ServerView) -> Iterator[None]:
+def exclusive(settings: ServerSettings, account: Account) -> Iterator[None]:
     """Holds abstract socket names, which need no shared file or user, and end with the process.
 
     They reach as far as the network namespace: a host, or all containers of a pod. Nothing listens on them.
     """
     names = [f"port/{urlsplit(settings.triton_url).port}"]
-    if view.host.server:
-        names.append(f"started/{view.host.server.start_ticks}")  # unlike a PID, the same in every container
+    if account.host.server:
+        names.append(
+            f"started/{account.host.server.start_ticks}"
+        )  # unlike a PID, the same in every container
     with ExitStack() as held:
         for name in names:
             try:

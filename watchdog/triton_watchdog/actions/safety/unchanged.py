@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions.job import Job, Refusal
-from triton_watchdog.actions.loads import LoadedModel
 from triton_watchdog.actions.safety import files
-from triton_watchdog.actions.view import ServerView
+from triton_watchdog.actions.safety.proofs import Proof
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.recycle import recycle_command
 from triton_watchdog.core.observation import ModelConfig, ServerProcess
@@ -26,32 +26,33 @@ UNREADABLE_FIX = (
 _START_TICKS_FIELD = 19  # of /proc/PID/stat, after the program's name
 
 
-def verify(settings: Settings, view: ServerView, model: str, load: LoadedModel) -> str | None:
+def verify(settings: Settings, account: Account, model: str, proof: Proof) -> str | None:
     """Raises Refusal, or returns the files' digest: None if they are unreadable and that is allowed."""
-    found = scan(view, model, outside_paths(view.config(model)))
-    if load.digest and not found.unreadable:
-        if found.digest != load.digest:
+    found = scan(account, model, outside_paths(account.config(model)))
+    if proof.digest and not found.unreadable:
+        if found.digest != proof.digest:
             raise _changed(model, found.changed)
     else:
         # After a step of the clock, files have times from before it and after it. The earlier bound is safe.
-        began = _load_began(view, model, load)
-        load.began = min(began, began if load.began is None else load.began)
-        if found.changed_at > load.began:
-            is_certain = view.stubs(model) or load.not_before
-            raise _changed(model, found.changed) if is_certain else _unclear(settings, model, found.changed)
-    if problem := found.unreadable or _loaded_from_elsewhere(view, model):
+        began = _load_began(account, model)
+        proof.began = min(began, began if proof.began is None else proof.began)
+        if found.file_changed_at > proof.began and (account.stubs(model) or account.loads[model].not_before):
+            raise _changed(model, found.changed)
+        if found.changed_at > proof.began and not proof.is_trusted:
+            raise _unclear(settings, model, found, only_folders=found.file_changed_at <= proof.began)
+    if problem := found.unreadable or _loaded_from_elsewhere(account, model):
         _unverified(settings, model, problem)
         return None
-    load.digest, load.file_bytes = found.digest, found.size
+    proof.digest, proof.file_bytes = found.digest, found.size
     return found.digest
 
 
-def verify_ensembles(settings: Settings, view: ServerView, job: Job) -> None:
+def verify_ensembles(settings: Settings, account: Account, job: Job) -> None:
     """Triton reloads an ensemble with its step. It keeps the config, but looks for versions afresh."""
     for name, served in job.ensembles.items():
         try:
             on_disk = files.selected_versions(
-                folder(view.host.server, name), served.config.get("version_policy", {})
+                folder(account.host.server, name), served.config.get("version_policy", {})
             )
         except OSError as error:
             _unverified(settings, name, error.strerror or "")
@@ -60,11 +61,11 @@ def verify_ensembles(settings: Settings, view: ServerView, job: Job) -> None:
             raise _changed(name, "its version folders")
 
 
-def confirm(settings: Settings, view: ServerView, job: Job) -> None:
+def confirm(settings: Settings, account: Account, job: Job) -> None:
     """Raises Refusal unless the files still have the job's digest."""
     if job.digest is None:
         return
-    found = scan(view, job.model, outside_paths(job.served.config))
+    found = scan(account, job.model, outside_paths(job.served.config))
     if found.unreadable:
         _unverified(settings, job.model, found.unreadable)
     elif found.digest != job.digest:
@@ -84,10 +85,13 @@ def _changed(model: str, what: str) -> Refusal:
     )
 
 
-def _unclear(settings: Settings, model: str, what: str) -> Refusal:
+def _unclear(settings: Settings, model: str, found: files.FolderScan, *, only_folders: bool) -> Refusal:
+    when = f"Triton started ({found.changed}), and the watchdog has seen no load since"
+    if only_folders:
+        when = f"it was loaded: {found.changed} has lost or gained an entry, which it may never have used"
     return Refusal(
         "changed",
-        f"the files of `{model}` have changed since Triton started ({what}), and the watchdog has seen no load since",
+        f"the files of `{model}` have changed since {when}",
         f"If Triton serves these files already, run `{recycle_command(settings, model, '--assume-unchanged')}` once. "
         "If not, load the model yourself.",
     )
@@ -98,13 +102,13 @@ def outside_paths(config: ModelConfig) -> list[str]:
 
 
 def scan(
-    view: ServerView, model: str, outside: Iterable[str], *, read_contents: bool = True
+    account: Account, model: str, outside: Iterable[str], *, read_contents: bool = True
 ) -> files.FolderScan:
     try:
-        own = folder(view.host.server, model)
+        own = folder(account.host.server, model)
     except OSError as error:
         return files.FolderScan(unreadable=error.strerror)
-    return files.scan(own, [_in_reach(view, path) for path in outside], read_contents=read_contents)
+    return files.scan(own, [_in_reach(account, path) for path in outside], read_contents=read_contents)
 
 
 def folder(server: ServerProcess | None, model: str) -> Path:
@@ -116,34 +120,34 @@ def folder(server: ServerProcess | None, model: str) -> Path:
     return folders[0]
 
 
-def _in_reach(view: ServerView, path: str) -> Path:
+def _in_reach(account: Account, path: str) -> Path:
     """Through Triton's own file system if we may, else where the same mount would put it."""
-    theirs = f"/proc/{view.host.server.pid}/root" if view.host.server else ""
+    theirs = f"/proc/{account.host.server.pid}/root" if account.host.server else ""
     return Path(theirs + path if os.access(theirs, os.X_OK) else path)
 
 
-def _loaded_from_elsewhere(view: ServerView, model: str) -> str | None:
-    if view.config(model).get("model_repository_agents", {}).get("agents"):
+def _loaded_from_elsewhere(account: Account, model: str) -> str | None:
+    if account.config(model).get("model_repository_agents", {}).get("agents"):
         return "a repository agent supplies them"
-    for stub in view.stubs(model):
+    for stub in account.stubs(model):
         with suppress(psutil.Error, IndexError):
             if model not in Path(psutil.Process(stub.pid).cmdline()[1]).parts:
                 return "it runs from a copy that was uploaded or downloaded"
     return None
 
 
-def _load_began(view: ServerView, model: str, load: LoadedModel) -> float:
+def _load_began(account: Account, model: str) -> float:
     """The latest time that is known not to be after the served copy was loaded."""
-    if stubs := view.stubs(model):
+    if stubs := account.stubs(model):
         return _wall_time(min(stub.start_ticks for stub in stubs))
-    server = view.host.server
+    server, load = account.host.server, account.loads[model]
     # A script that fetches models and then execs Triton passes on its own start time. The threads have the true one.
     threads = [_wall_time(ticks) for ticks in _thread_starts(server)] if server else []
     began = min(threads, default=_wall_time(server.start_ticks) if server else 0.0)
     if not load.not_before:
         return began
     # Each instance gets a new thread, which dates a load that came within a sample of the change.
-    ahead = max(view.time - time.time(), 0)
+    ahead = max(account.time - time.time(), 0)
     earliest, latest = load.not_before - ahead, (load.not_after or load.not_before) - ahead
     return max(
         began,

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from triton_watchdog.accounting.server import RECYCLE_MARKER
 from triton_watchdog.actions.safety.files import selected_versions
-from triton_watchdog.actions.view import RECYCLE_MARKER
 from triton_watchdog.core.observation import ModelConfig
 from triton_watchdog.triton.repository import model_config_class
 

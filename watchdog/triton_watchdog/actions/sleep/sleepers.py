@@ -7,14 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter, ValidationError
 
-from triton_watchdog.accounting import headroom
-from triton_watchdog.accounting.headroom import HOST, Sizes
-from triton_watchdog.actions import memory
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.limits import HOST, Sizes, describe, host_and_gpu
 from triton_watchdog.actions.control import Control
 from triton_watchdog.actions.job import Job, NotNow, Result
 from triton_watchdog.actions.safety import room, unchanged
 from triton_watchdog.actions.sleep import stand_in
-from triton_watchdog.actions.view import ServerView
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import ModelStatus, Sleep
@@ -66,10 +64,10 @@ class _FileWatch:
     changed: str | None = None
 
 
-def sleeping(view: ServerView) -> dict[str, Note]:
+def sleeping(account: Account) -> dict[str, Note]:
     notes = {}
-    for model, config in view.triton.configs.items():
-        if (text := stand_in.note(config)) is not None and view.serves(model):
+    for model, config in account.triton.configs.items():
+        if (text := stand_in.note(config)) is not None and account.serves(model):
             try:
                 notes[model] = _NOTE.validate_json(text)
             except ValidationError:
@@ -77,10 +75,10 @@ def sleeping(view: ServerView) -> dict[str, Note]:
     return notes
 
 
-def cannot_wake(view: ServerView, model: str) -> bool:
+def cannot_wake(account: Account, model: str) -> bool:
     """The stand-in fails a request only if the load fails: the model's own errors count as its successes."""
-    stats = view.stats(model)
-    return bool(stats and stats.failed) or any(stub.zombie for stub in view.stubs(model))
+    stats = account.stats(model)
+    return bool(stats and stats.failed) or bool(account.dead_stubs(model))
 
 
 class Sleepers:
@@ -95,25 +93,24 @@ class Sleepers:
         self._failing_since: dict[str, float] = {}
         self._wake_errors: dict[str, str] = {}
 
-    def update(self, view: ServerView) -> None:
-        if view.triton.stats is None:
+    def update(self, account: Account) -> None:
+        if account.triton.stats is None:
             return
-        asleep, before = sleeping(view), {name: replace(one) for name, one in self._history.items()}
+        asleep, before = sleeping(account), {name: replace(one) for name, one in self._history.items()}
         known = {model: self._history.get(model) or SleepHistory() for model in [*self._history, *asleep]}
-        self._history = {model: history for model, history in known.items() if view.serves(model)}
+        self._history = {model: history for model, history in known.items() if account.serves(model)}
         for model, history in self._history.items():
-            if view.config(model):
-                self._follow(view, model, history, asleep.get(model))
+            if account.config(model):
+                self._follow(account, model, history, asleep.get(model))
         if self._history != before:
             self._slot.save(self._history)
-        self._files = {model: self._check_files(view, model, note) for model, note in asleep.items()}
+        self._files = {model: self._check_files(account, model, note) for model, note in asleep.items()}
         self._wake_errors = {
             model: error
             for model, error in self._wake_errors.items()
-            if model in asleep and cannot_wake(view, model)
+            if model in asleep and cannot_wake(account, model)
         }
-        free = headroom.free(view.observation, self._settings.memory_limit) if asleep else {}
-        self._is_short_of_room = any(_too_large(note, free) for note in asleep.values())
+        self._is_short_of_room = any(_too_large(note, account.free) for note in asleep.values())
 
     def idle_time_needed(self, model: str) -> float | None:
         if (after := self._settings.sleep_idle_after) is None:
@@ -135,36 +132,40 @@ class Sleepers:
         self._history = {**self._history, job.model: history}
         self._slot.save(self._history)
 
-    def wake(self, control: Control, view: ServerView, model: str) -> None:
+    def wake(self, control: Control, account: Account, model: str) -> None:
         """Repeats the load that the stand-in could not make, which at least gives the reason."""
 
         def still_asleep() -> None:
             if not (served := control.served(model)) or stand_in.note(served.config) is None:
                 raise NotNow
 
-        if error := control.load(model, None, None, view.host.server, still_asleep):
+        if error := control.load(model, None, None, account.host.server, still_asleep):
             self._wake_errors = {**self._wake_errors, model: error.problem.rstrip(".")}
 
-    def describe(self, models: Sequence[ModelStatus], view: ServerView) -> tuple[ModelStatus, ...]:
-        asleep = sleeping(view)
+    def describe(self, models: Sequence[ModelStatus], account: Account) -> tuple[ModelStatus, ...]:
+        asleep = sleeping(account)
 
         def described(model: ModelStatus, note: Note) -> ModelStatus:
             history, estimate = self._of(model.name), dict(note.size)
             if HOST in estimate:
-                estimate[HOST] = max(estimate[HOST] - stand_in.COST_BYTES * len(view.versions(model.name)), 0)
-            host, gpu = memory.host_and_gpu((history.since == note.since and history.freed) or estimate)
-            sleep = Sleep(min(note.since, view.time), host, gpu, note.load_seconds or None)
+                estimate[HOST] = max(
+                    estimate[HOST] - stand_in.COST_BYTES * len(account.versions(model.name)), 0
+                )
+            host, gpu = host_and_gpu((history.since == note.since and history.freed) or estimate)
+            sleep = Sleep(min(note.since, account.time), host, gpu, note.load_seconds or None)
             return replace(model, sleep=sleep, backend=note.backend)
 
         return tuple(described(one, asleep[one.name]) if one.name in asleep else one for one in models)
 
-    def findings(self, view: ServerView) -> Iterator[Finding]:
-        asleep = sleeping(view)
-        failing = [model for model in asleep if cannot_wake(view, model)]
-        self._failing_since = {model: self._failing_since.get(model, view.uptime) for model in failing}
+    def findings(self, account: Account) -> Iterator[Finding]:
+        asleep = sleeping(account)
+        failing = [model for model in asleep if cannot_wake(account, model)]
+        self._failing_since = {
+            model: self._failing_since.get(model, account.steady_time) for model in failing
+        }
         for model, note in asleep.items():
             # The stand-in also fails a request that its backend rejects, so the watchdog's own load has the last word.
-            waited = view.uptime - self._failing_since.get(model, view.uptime)
+            waited = account.steady_time - self._failing_since.get(model, account.steady_time)
             if model in self._wake_errors or waited >= CONFIRM_CYCLES * self._settings.interval:
                 why = self._wake_errors.get(model, "Triton's log says why")
                 summary = f"`{model}` is asleep and could not be woken, so its requests fail: {why}."
@@ -185,13 +186,13 @@ class Sleepers:
                     models=(model,),
                 )
         if asleep:
-            yield from _lack_of_room(asleep, headroom.free(view.observation, self._settings.memory_limit))
+            yield from _lack_of_room(asleep, account.free)
 
     def _of(self, model: str) -> SleepHistory:
         return self._history.get(model) or SleepHistory()
 
-    def _follow(self, view: ServerView, model: str, history: SleepHistory, note: Note | None) -> None:
-        metrics = view.observation.metrics
+    def _follow(self, account: Account, model: str, history: SleepHistory, note: Note | None) -> None:
+        metrics = account.observation.metrics
         if (seconds := metrics.wake_seconds.get(model) if metrics else None) not in (
             None,
             history.last_wake_seconds,
@@ -202,21 +203,21 @@ class Sleepers:
         elif note is None and history.since is not None:
             # A sleep that is shorter than the wait before it is not worth a slow answer.
             wait = (self._settings.sleep_idle_after or 0) * 2**history.short_sleeps
-            is_short = view.time - history.since < wait
+            is_short = account.time - history.since < wait
             history.short_sleeps = min(history.short_sleeps + 1, MOST_DOUBLINGS) if is_short else 0
             history.since, history.freed = None, {}
 
-    def _check_files(self, view: ServerView, model: str, note: Note) -> _FileWatch:
+    def _check_files(self, account: Account, model: str, note: Note) -> _FileWatch:
         """Contents are read only when sizes or times have changed."""
         watch = self._files.get(model)
         watch = watch if watch and watch.since == note.since else _FileWatch(note.since)
-        if note.digest is None or view.host.server is None or view.uptime < watch.next_scan:
+        if note.digest is None or account.host.server is None or account.steady_time < watch.next_scan:
             return watch
         began = time.monotonic()
-        quick = unchanged.scan(view, model, note.outside_paths, read_contents=False)
-        watch.next_scan = view.uptime + (time.monotonic() - began) / SCAN_TIME_SHARE
+        quick = unchanged.scan(account, model, note.outside_paths, read_contents=False)
+        watch.next_scan = account.steady_time + (time.monotonic() - began) / SCAN_TIME_SHARE
         if (mark := quick.digest + (quick.unreadable or "")) != watch.quick_digest:
-            scan = unchanged.scan(view, model, note.outside_paths)
+            scan = unchanged.scan(account, model, note.outside_paths)
             watch.quick_digest = mark
             watch.changed = scan.unreadable or (None if scan.digest == note.digest else scan.changed)
         return watch
@@ -240,7 +241,7 @@ def _lack_of_room(asleep: dict[str, Note], free: Sizes) -> Iterator[Finding]:
                 else "The sleeping models cannot all wake at once"
             )
             summary = (
-                f"{what}: together they need {format_size(needed[resource])} of {memory.describe(resource)}, "
+                f"{what}: together they need {format_size(needed[resource])} of {describe(resource)}, "
                 f"and {format_size(max(free[resource], 0))} is free."
             )
             remedy = "Raise the limit, or unload models that this server need not serve."

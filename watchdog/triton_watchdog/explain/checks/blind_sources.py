@@ -14,6 +14,13 @@ _SOURCES = {
     "nvml": ("The GPU driver (NVML)", "GPU memory is seen only where Triton's own metrics have it."),
     "triton": ("Triton's API", "Without its request counts, growth cannot be tied to a model."),
     "triton_metrics": ("Triton's metrics page", "Without its queues, a stalled model cannot be seen."),
+    "threads": (
+        "The activity of Triton's threads",
+        "Models inside the server are told apart only by their requests.",
+    ),
+    "resources": ("The count of open files, threads and mappings", "A leak of those would not be seen."),
+    "model_sizes": ("The size of the models' files", "Their costs cannot be estimated."),
+    "disk_configs": ("The model repository", "A failed start cannot be traced to a model's config."),
 }
 NO_GPU = Finding(
     "blind_source:nvml", "blind_source", "info", "No GPU found, so only host memory is watched.", ""
@@ -44,9 +51,11 @@ class Check:
         self._gaps: dict[str, tuple[Gap, ...]] = {}  # by source, from when it last answered
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
-        seen, now, is_down = view.observation, view.observation.time, server.life.is_down
+        seen, now, is_down = view.observation, view.account.steady_time, server.life.is_down
         if seen.host:
             self._gaps["host"] = seen.host.gaps
+        if seen.resources:
+            self._gaps["resources"] = seen.resources.gaps
         if seen.triton:
             self._gaps["triton"] = seen.triton.gaps
         if seen.triton and seen.metrics:
@@ -58,7 +67,7 @@ class Check:
             blind.pop("triton_metrics", None)
         if is_down:  # its death is then the one finding
             blind.pop("triton", None)
-        findings, has_gpu = [], bool(view.gpus.shares) or server.facts.uses_gpu
+        findings, has_gpu = [], bool(view.account.gpus.shares) or server.facts.uses_gpu
         for name, source in blind.items():
             seconds = now - self._since[name]
             if source.state != "missing":
@@ -70,6 +79,6 @@ class Check:
                 findings.append(_finding(source, name == "triton" and seconds >= 2 * server.confirm_after))
         return findings + [
             Finding(f"blind_source:{gap.name}", "blind_source", "info", gap.detail, gap.fix)
-            for gap in chain(*self._gaps.values(), view.gpus.gaps)
+            for gap in chain(*self._gaps.values(), view.account.gpus.gaps)
             if not (is_down and gap.name == "process")
         ]

@@ -1,6 +1,7 @@
 """A load that fills one GPU while another stays empty."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from triton_watchdog.accounting.gpu_shares import GpuShare
 from triton_watchdog.accounting.holders import gpu_series
@@ -25,8 +26,9 @@ class Check:
         self._visible = 0
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
-        shares, facts, life = view.gpus.shares, server.facts, server.life
-        has_failed = life.failed_starts > 0 or any(map(is_out_of_memory, server.failures.values()))
+        shares, facts, life = view.account.gpus.shares, server.facts, server.life
+        failed = [model for model, reason in server.failures.items() if is_out_of_memory(reason)]
+        has_failed = bool(life.failed_starts or failed)
         if not (server.is_loading or has_failed):
             self._worst, self._process = None, None
             return []
@@ -41,7 +43,8 @@ class Check:
         was_seen_filling = self._at_start.get(full.uuid, 1) < FULL or bool(full.by_role)
         if not (stacked or (has_failed and was_seen_filling)):
             return []
-        return [self._finding(full, empty, stacked, facts, has_failed)]
+        finding = self._finding(full, empty, stacked, facts, has_failed)
+        return [replace(finding, models=tuple(dict.fromkeys([*stacked, *failed])))]
 
     def _note(self, shares: Sequence[GpuShare], has_failed: bool) -> None:
         usable = [share for share in shares if not share.has_only_strangers]
@@ -74,7 +77,6 @@ class Check:
             if stacked
             else "Spread the models over the GPUs: set `gpus` in each model's instance_group.",
             series=(gpu_series(full.uuid), gpu_series(empty.uuid)),
-            models=tuple(stacked),
             evidence=tuple(
                 line for model in stacked for line in llm_evidence(model, facts.configs[model], self._visible)
             ),

@@ -16,5 +16,5 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
             remedy="Drain the node and reboot it. `dmesg | grep Xid` there shows the cause.",
             evidence=(sentences(gpu.name, f"{gpu.uuid}: {gpu.error}."),),
         )
-        for gpu in view.gpus.lost
+        for gpu in view.account.gpus.lost
     ]

@@ -1,46 +1,43 @@
-"""Leaks, retention and backlog."""
+"""Leaks, retention and backlog, and the safety net for growth that no leak explains."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from triton_watchdog.accounting.holders import Enclosure, holder
+from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import counted
 from triton_watchdog.explain.causes import by_cause, subject_of
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.memory import for_verdict
-from triton_watchdog.explain.outlook import time_left, with_outlook
+from triton_watchdog.explain.outlook import time_left
+from triton_watchdog.explain.safety_net import safety_net
 from triton_watchdog.explain.subject import Subject
 
 
 def check(view: ServerView, server: ServerState) -> list[Finding]:
     findings = []
-    leaks: dict[Enclosure, list[tuple[Finding, Subject]]] = defaultdict(list)
+    leaks: dict[Limit, list[tuple[Finding, Subject]]] = defaultdict(list)
     for verdict in ("leak", "retention", "backlog"):
         for group in by_cause([one for one in view.series if one.verdict == verdict]):
             subject = subject_of(group, view, server)
-            enclosure = view.accounts.enclosures.get(subject.soonest.name)
+            limit = view.account.memory.limits.get(subject.soonest.name)
             for finding in for_verdict(subject):
-                if (
-                    enclosure
-                    and (finding.bytes_per_hour or 0) > 0
-                    and finding.suspect not in server.not_running
-                ):
-                    leaks[enclosure].append((finding, subject))
+                if limit and (finding.bytes_per_hour or 0) > 0 and finding.suspect not in server.not_running:
+                    leaks[limit].append((finding, subject))
                 elif verdict == "leak" or subject.place.model not in server.not_running:
                     findings.append(finding)
-    return findings + [one for limit, under in leaks.items() for one in _with_shares(under, limit, view)]
+    findings += [one for limit, under in leaks.items() for one in _with_shares(under, limit, view)]
+    return findings + safety_net(view, server, findings)
 
 
-def _with_shares(
-    leaks: list[tuple[Finding, Subject]], limit: Enclosure, view: ServerView
-) -> Iterator[Finding]:
+def _with_shares(leaks: list[tuple[Finding, Subject]], limit: Limit, view: ServerView) -> Iterator[Finding]:
     """Leaks under one limit have one time left. The fastest states it, and the others give their share."""
 
     def rate(subject: Subject) -> float:
-        inside = (one for one in subject.series if view.accounts.enclosures.get(one.name) == limit)
+        inside = (one for one in subject.series if view.account.memory.limits.get(one.name) == limit)
         in_processes = sum(one.bytes_per_hour or 0 for one in inside if holder(one.name).role)
         return in_processes or subject.lead.bytes_per_hour or 0
 
@@ -59,11 +56,12 @@ def _with_shares(
         )
         if place:
             part = f"{share:.0%}" if share >= 0.01 else "under 1%"
-            yield with_outlook(
-                finding, f"That is {part} of the growth towards the {format_size(limit.limit)} {limit.label}."
+            yield replace(
+                finding,
+                outlook=f"That is {part} of the growth towards the {format_size(limit.limit)} {limit.label}.",
             )
         elif len(leaks) > 1 or share < 0.5:
             others = counted(len(leaks) - 1, "other leak") if len(leaks) > 1 else "other growth"
-            yield with_outlook(finding, f"Together with {others}, {when[0].lower()}{when[1:]}")
+            yield replace(finding, outlook=f"Together with {others}, {when[0].lower()}{when[1:]}")
         else:
             yield finding

@@ -37,7 +37,9 @@ class Check:
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
         if self._facts != server.facts:
-            found = advisory_findings(server.facts) + config_findings(server.facts, len(view.gpus.shares))
+            found = advisory_findings(server.facts) + config_findings(
+                server.facts, len(view.account.gpus.shares)
+            )
             self._found = [replace(one, severity="info") for one in found if one.severity != "info"]
             self._facts = server.facts
         return self._found

@@ -13,7 +13,7 @@ class Check:
         self._since: dict[tuple[str, str], float] = {}
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
-        now = view.observation.time
+        now = view.account.steady_time
         # A large model loads for many minutes; an unload takes about a second.
         allowed = {"UNLOADING": stall_seconds(server.confirm_after), "LOADING": 2 * server.confirm_after}
         moving = {(entry.name, entry.state or "") for entry in server.index if entry.in_transition}
