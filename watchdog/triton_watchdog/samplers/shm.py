@@ -41,6 +41,6 @@ class SharedMemory:
         }:
             with suppress(OSError):
                 status = (self._folder / name).stat()
-                if status.st_mtime < self._started + 1:  # the start is known to a second
+                if status.st_mtime < self._started:
                     sizes[name] = status.st_blocks * _BLOCK
         return sizes
