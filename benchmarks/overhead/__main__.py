@@ -21,7 +21,7 @@ from . import live, month
 from .meter import INTERVAL, Cost, measure
 from .past import TICK
 
-FIGURES = ("exporter", "cpu", "rss-small", "rss", "rss-limits", "growth", "scaling", "throughput")
+FIGURES = ("exporter", "rss-small", "cpu", "rss", "rss-limits", "growth", "scaling", "throughput")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Row:
 def main(figures: tuple[str, ...], seconds: int, step: float) -> None:
     """What the watchdog costs. Without FIGURES it measures all, in about 20 minutes. Keep the machine quiet."""
     wanted = set(figures or FIGURES)
-    if "exporter" in wanted and not shutil.which(live.EXPORTER):
+    if wanted & {"exporter", "rss-small"} and not shutil.which(live.EXPORTER):
         raise click.ClickException(f"{live.EXPORTER} is not installed")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
     logs.configure("error")
@@ -62,17 +62,15 @@ def main(figures: tuple[str, ...], seconds: int, step: float) -> None:
         if "growth" in wanted:
             _say("the simulated month")
             rows["growth"] = _growth(simulation.result(), step)
-    if "rss-small" in wanted:
-        _say("12 models")
-        with live.watched(models=12, has_history=False) as server:
-            rows["rss-small"] = _rss("Own RSS beside 12 models", server.cost(seconds), 80)
+    if wanted & {"exporter", "rss-small"}:
+        rows.update(_beside_exporter(seconds))
     if "rss-limits" in wanted:
         _say("the documented limits")
         with live.watched(models=8, gpus=8, at_limits=True) as server:
             figure = "Own RSS with 8 GPUs, 1,000 models, 1,200 series and a full history"
             rows["rss-limits"] = _rss(figure, server.cost(seconds), 256)
-    if wanted & {"exporter", "throughput"}:
-        rows.update(_small_server(wanted, seconds))
+    if "throughput" in wanted:
+        rows["throughput"] = _throughput()
     shown = [rows[figure] for figure in FIGURES if figure in wanted]
     click.echo("| Figure | Target | Measured | Holds |\n|---|---|---|---|")
     for row in shown:
@@ -110,26 +108,26 @@ def _large_server(wanted: set[str], seconds: int) -> Iterator[tuple[str, Row]]:
         yield "scaling", Row("Ten times the models", "≤ 12 times the CPU", measured, ratio <= 12)
 
 
-def _small_server(wanted: set[str], seconds: int) -> Iterator[tuple[str, Row]]:
-    _say("25 Triton processes")
+def _beside_exporter(seconds: int) -> Iterator[tuple[str, Row]]:
+    _say("12 models at --interval 1s")
+    with live.watched(models=12, interval=1, has_history=False) as server:
+        ours, theirs = live.beside_exporter(server, seconds)
+    ratio = ours.cpu_per_cycle / theirs.cpu_per_cycle
+    figure = "CPU beside 12 models, with a sample and a scrape each second"
+    measured = f"{ratio:.3f}: {_ms(ours.cpu_per_cycle)} against {_ms(theirs.cpu_per_cycle)}"
+    yield "exporter", Row(figure, "≤ 0.08 of process-exporter's", measured, ratio <= 0.08)
+    yield "rss-small", _rss("Own RSS in the same run", ours, 75)
+
+
+def _throughput() -> Row:
+    _say("throughput")
     with live.watched(models=24) as server:
-        if "exporter" in wanted:
-            ours, theirs = live.beside_exporter(server, seconds)
-            ratio = ours.cpu_per_cycle / theirs.cpu_per_cycle
-            figure = "CPU per 10 s cycle (sample, detect, one scrape) with 25 Triton processes"
-            measured = f"{ratio:.3f}: {_ms(ours.cpu_per_cycle)} against {_ms(theirs.cpu_per_cycle)}"
-            yield (
-                "exporter",
-                Row(figure, "≤ 0.10 of process-exporter's scrape", measured, round(ratio, 2) <= 0.10),
-            )
-        if "throughput" in wanted:
-            _say("throughput")
-            pairs = live.throughput_pairs(server)
-            changes = sorted(on / off - 1 for on, off in pairs)
-            median, rate = statistics.median(changes), statistics.median(off for _, off in pairs)
-            figure = "Triton's throughput with the watchdog on, median of five alternating pairs"
-            measured = f"{median:+.1%} of {rate:,.0f} requests/s (pairs from {changes[0]:+.1%} to {changes[-1]:+.1%})"
-            yield "throughput", Row(figure, "within 3%", measured, median >= -0.03)
+        pairs = live.throughput_pairs(server)
+    changes = sorted(on / off - 1 for on, off in pairs)
+    median, rate = statistics.median(changes), statistics.median(off for _, off in pairs)
+    figure = "Triton's throughput with the watchdog on, median of five alternating pairs"
+    measured = f"{median:+.1%} of {rate:,.0f} requests/s (pairs from {changes[0]:+.1%} to {changes[-1]:+.1%})"
+    return Row(figure, "within 3%", measured, median >= -0.03)
 
 
 def _rss(figure: str, cost: Cost, target_mib: int) -> Row:

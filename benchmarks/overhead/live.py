@@ -39,6 +39,7 @@ class Watched:
     folder: Path
     triton: Triton
     daemon: Daemon
+    interval: int
 
     @property
     def program(self) -> dict[int, str]:
@@ -51,13 +52,14 @@ class Watched:
     def light_traffic(self) -> Traffic:
         """Enough to move every counter in every cycle."""
         names = list(self.triton.models)[:MOST_CLIENTS]
-        loads = {name: Load(1 / 5, delay=5 * place / len(names)) for place, name in enumerate(names)}
+        gap = self.interval / 2
+        loads = {name: Load(1 / gap, delay=gap * place / len(names)) for place, name in enumerate(names)}
         return Traffic(self.triton, loads)
 
 
 @contextmanager
 def watched(
-    models: int, gpus: int = 0, *, has_history: bool = True, at_limits: bool = False
+    models: int, gpus: int = 0, *, interval: int = INTERVAL, has_history: bool = True, at_limits: bool = False
 ) -> Iterator[Watched]:
     """At the limits, ensembles make up the number of models, and processes of the past that of series."""
     served = [plain(f"model-{number}") for number in range(models)]
@@ -74,9 +76,9 @@ def watched(
         )
         if has_history:
             fill_history(settings, folder / "state", environment, extra_series=MAX_SERIES if at_limits else 0)
-        defaults = ["--interval", str(INTERVAL), "--confirm-after", str(CONFIRM_AFTER)]
+        defaults = ["--interval", str(interval), "--confirm-after", str(CONFIRM_AFTER)]
         daemon = stack.enter_context(Daemon(folder, *defaults, triton=triton, env=environment))
-        yield Watched(folder, triton, daemon)
+        yield Watched(folder, triton, daemon, interval)
         _check_sight(daemon, models, gpus)
         if has_history:
             _check_history(daemon, MAX_SERIES if at_limits else 0)
@@ -101,7 +103,7 @@ def beside_exporter(server: Watched, seconds: int) -> list[Cost]:
                 if line.startswith("namedprocess_namegroup_num_procs")
             ]
             assert sum(map(float, counts)) == len(server.triton.models) + 1, "it watches other processes"
-            return measure(server.program | {exporter.pid: url}, seconds)
+            return measure(server.program | {exporter.pid: url}, seconds, server.interval)
         finally:
             exporter.stop(5)
 

@@ -37,15 +37,15 @@ def scrape(url: str) -> str:
     return reply.data.decode()
 
 
-def measure(programs: dict[int, str], seconds: int) -> list[Cost]:
+def measure(programs: dict[int, str], seconds: int, interval: int = INTERVAL) -> list[Cost]:
     """Scrapes each program, given as PID and URL, once in each interval for this long."""
     for url in programs.values():
         scrape(url)  # the first one pays for imports and caches
-    before, start, cycles = {pid: cpu_seconds(pid) for pid in programs}, time.monotonic(), seconds // INTERVAL
+    before, start, cycles = {pid: cpu_seconds(pid) for pid in programs}, time.monotonic(), seconds // interval
     for cycle in range(1, cycles + 1):
         for url in programs.values():
             scrape(url)
-        time.sleep(max(start + cycle * INTERVAL - time.monotonic(), 0))
+        time.sleep(max(start + cycle * interval - time.monotonic(), 0))
     return [
         Cost((cpu_seconds(pid) - before[pid]) / cycles, memory(pid), memory(pid, "VmHWM")) for pid in programs
     ]

@@ -18,17 +18,12 @@ from triton_watchdog.triton.model_config import instance_groups
 class Costs:
     host: Mapping[str, Cost] = field(default_factory=dict)  # these three by model
     gpu: Mapping[str, Cost] = field(default_factory=dict)
-    left_by_reloads: Mapping[str, float] = field(
-        default_factory=dict
-    )  # in the server's heap, and nobody's cost
+    left_by_reloads: Mapping[str, float] = field(default_factory=dict)  # in the server, and nobody's cost
     needed_host_bytes: float | None = None
     needed_gpu_bytes: float | None = None
 
-    def without(self, models: set[str]) -> "Costs":
-        host, gpu = (
-            {name: one for name, one in costs.items() if name not in models}
-            for costs in (self.host, self.gpu)
-        )
+    def without(self, model: str) -> "Costs":
+        host, gpu = ({name: one[name] for name in one if name != model} for one in (self.host, self.gpu))
         return replace(self, host=host, gpu=gpu)
 
 
@@ -47,43 +42,27 @@ class Account(Server):
 
     def after(self, seen: Observation, watched: Collection[str] = ()) -> "Account":
         """The `watched` series keep their last limit while they cannot be read."""
-        now, models, floor = Server(seen, self.gpus.after(seen)), self.models, self.server_floor
+        now, models, costs = Server(seen, self.gpus.after(seen)), self.models, self.costs
         if step := seen.clock_steps - self.observation.clock_steps:
             models = {name: _moved(model, step) for name, model in models.items()}
-        is_same = self.counted and (
-            self.counted.server_id == now.server_id or None in (self.counted.server_id, now.server_id)
-        )
-        counted = self.counted if is_same else None
-        has_queues = bool(seen.metrics and seen.metrics.pending is not None) or bool(
-            counted and self.has_queue_metric
-        )
+        counted, floor = self.counted, self.server_floor
+        if counted and len({counted.server_id, now.server_id} - {None}) > 1:
+            counted = None
+        has_queue = bool(now.pending is not None or (counted and self.has_queue_metric))
         if now.triton.stats is not None:
             # Time in which Triton did not answer is not known to be idle.
             before = counted and (counted if self.triton.stats is not None else _without_queues(counted))
             models = follow_models(models, before, now, self.forget_after)
-            is_settled = counted and (counted.triton.stats or {}).keys() == now.triton.stats.keys()
-            is_settled = is_settled and not any(model.signs for model in models.values())
+            loaded = {name for name, model in models.items() if model.signs}
+            for name in loaded & self.loads.keys():  # a cost is that of one load
+                costs = costs.without(name)
+            is_settled = (
+                counted and not loaded and (counted.triton.stats or {}).keys() == now.triton.stats.keys()
+            )
             floor, counted = lowest(floor if is_settled else {}, now.held_by(SERVER_ROLE)), now
-        # A cost is that of one load.
-        old = (
-            {name for name, one in models.items() if one.signs and name in self.loads}
-            if now.triton.stats is not None
-            else set()
-        )
-        costs = self.costs.without(old) if old else self.costs
         memory = self.memory.after(now, self.memory_limit, watched)
-        return Account(
-            seen,
-            now.gpus,
-            self.memory_limit,
-            self.forget_after,
-            memory,
-            models,
-            costs,
-            floor,
-            counted,
-            has_queues,
-        )
+        given = self.memory_limit, self.forget_after
+        return Account(seen, now.gpus, *given, memory, models, costs, floor, counted, has_queue)
 
     @cached_property
     def loads(self) -> dict[str, Load]:
@@ -97,9 +76,7 @@ class Account(Server):
     def loading(self, longest: float) -> list[str]:
         """The models whose load is under way, unless it has taken longer than this."""
         began = {name: model.loading_since for name, model in self.models.items()}
-        return [
-            name for name, since in began.items() if since is not None and self.steady_time - since < longest
-        ]
+        return [name for name, at in began.items() if at is not None and self.steady_time - at < longest]
 
     def idle_for(self, model: str) -> float:
         return self.models[model].idle_seconds if self.serves(model) and self.queued(model) == 0 else 0.0
@@ -123,11 +100,9 @@ class Account(Server):
         """The cost on GPUs is a total, which is spread over those that the model's instances are on."""
         if resource == HOST or (cost := self.costs.gpu.get(model)) is None:
             return self.costs.host.get(model) if resource == HOST else None
-        gpus = (
-            len({gpu for group in instance_groups(self.config(model)) for gpu in group.get("gpus", ())}) or 1
-        )
+        gpus = {gpu for group in instance_groups(self.config(model)) for gpu in group.get("gpus", ())}
         sizes = cost.after_load_bytes, cost.peak_bytes, cost.retained_bytes
-        after_load, peak, retained = (size and size / gpus for size in sizes)
+        after_load, peak, retained = (size and size / (len(gpus) or 1) for size in sizes)
         return Cost(after_load, peak, retained, cost.basis)
 
     def size_of(self, model: str) -> Sizes:
@@ -157,7 +132,7 @@ class Account(Server):
     def queues(self) -> Mapping[str, float] | None:
         """Before Triton 23.09, the requests in flight. An ensemble's repeat those of its steps, so it is left out."""
         if self.has_queue_metric or self.triton.stats is None:
-            return self.observation.metrics.pending if self.observation.metrics else None
+            return self.pending
         return {
             name: round(self.models[name].in_flight, 1) for name in self.loads if not self.is_ensemble(name)
         }
@@ -167,10 +142,8 @@ class Account(Server):
         def status(name: str, model: Model) -> ModelStatus:
             entry = max(reversed(self.entries(name)), key=lambda one: one.in_transition, default=None)
             state = "READY" if self.serves(name) else entry.state if entry else None
-            costs, pending = (
-                (self.costs.host.get(name), self.costs.gpu.get(name)),
-                (self.queues or {}).get(name),
-            )
+            pending = (self.queues or {}).get(name)
+            costs = self.costs.host.get(name), self.costs.gpu.get(name)
             return ModelStatus(name, state, model.requests, model.loads, pending, model.backend, *costs)
 
         return tuple(status(name, model) for name, model in self.models.items())

@@ -1,7 +1,7 @@
 """Infers loads, which Triton does not count, and follows each model from one to the next."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from triton_watchdog.accounting.holders import gpu_series
@@ -172,19 +172,12 @@ def _measured(name: str, load: Load, stats: ModelStats, now: Server) -> Load:
     config, living = now.config(name), now.living_stubs(name)
     instances = load.instances or len(living)
     if config:
-        in_stubs = (
-            now.holds_memory(name)
-            and not lives_in_server(config)
-            and (living or backend(config) or instances)
-        )
-        instances = (
-            max(instance_count(config), 1)
-            * (len(stats.versions) or 1)
-            * bool(in_stubs or now.is_asleep(name))
-        )
+        in_stubs = (living or backend(config) or instances) and not lives_in_server(config)
+        has_stubs = now.is_asleep(name) or (in_stubs and not now.is_ensemble(name))
+        instances = max(instance_count(config), 1) * (len(stats.versions) or 1) if has_stubs else 0
     # Stubs that only came into view, or that an update in place added, are no new load.
-    others = sorted(set(living) - load.stubs, key=lambda stub: stub[1])
-    stubs = load.stubs.union(others[: max(instances - len(load.stubs), 0)])
+    if (missing := instances - len(stubs := load.stubs)) > 0:
+        stubs = stubs.union(sorted(set(living) - stubs, key=lambda stub: stub[1])[:missing])
     floor, working, unused, itemised = load.floor, load.working_floor, load.seen_unused, now.gpus_are_itemised
     if now.holds_memory(name) and len(living) >= instances:
         held = now.held_by(now.holder(name))
@@ -194,15 +187,12 @@ def _measured(name: str, load: Load, stats: ModelStats, now: Server) -> Load:
         elif itemised:
             held = {gpu_series(gpu.uuid): 0.0 for gpu in now.gpus.shares} | held
         floor = lowest(floor, held)
-    return replace(
-        load,
-        server=load.server or now.server_id,
-        stats=stats,
-        seen_unused=unused,
-        marker=now.marker(name) if config else load.marker,
-        stubs=stubs,
-        instances=instances,
-        floor=floor,
-        working_floor=working,
-        itemised=load.itemised or itemised,
+    origin = (
+        load.number,
+        load.by,
+        load.not_before,
+        load.not_after,
+        now.marker(name) if config else load.marker,
     )
+    levels = floor, working, load.itemised or itemised
+    return Load(load.server or now.server_id, stats, unused, *origin, stubs, instances, *levels)

@@ -1,6 +1,7 @@
 """The questions about models, processes and their memory that one sample can answer."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -69,7 +70,7 @@ class Server:
         return not (self.is_ensemble(model) or self.is_asleep(model))
 
     def is_asleep(self, model: str) -> bool:
-        return is_stand_in(self.config(model))
+        return model in self.asleep
 
     def is_ensemble(self, model: str) -> bool:
         return is_ensemble(self.config(model))
@@ -85,9 +86,12 @@ class Server:
     def serves(self, model: str) -> bool:
         return self.stats(model) is not None
 
+    @cached_property
+    def pending(self) -> Mapping[str, float] | None:
+        return self.observation.metrics.pending if self.observation.metrics else None
+
     def queued(self, model: str) -> float | None:
-        metrics = self.observation.metrics
-        return (metrics.pending or {}).get(model) if metrics else None
+        return self.pending.get(model) if self.pending else None
 
     def config(self, model: str) -> ModelConfig:
         return self.triton.configs.get(model, {})
@@ -118,8 +122,7 @@ class Server:
 
     def stubs(self, model: str) -> list[Process]:
         """Dead ones too, but not that of the stand-in that a model in the server process has just replaced."""
-        found = [process for process in self.processes(MODEL_ROLE + model) if process.model == model]
-        return [] if found and lives_in_server(self.config(model)) else found
+        return self._stubs.get(model, [])
 
     def living_stubs(self, model: str) -> list[ProcessId]:
         return [stub.identity for stub in self.stubs(model) if not stub.zombie]
@@ -158,6 +161,18 @@ class Server:
         for process in self.host.processes:
             by_role[process.role].append(process)
         return by_role
+
+    @cached_property
+    def asleep(self) -> frozenset[str]:
+        return frozenset(name for name, config in self.triton.configs.items() if is_stand_in(config))
+
+    @cached_property
+    def _stubs(self) -> dict[str, list[Process]]:
+        by_model = defaultdict(list)
+        for process in self.host.processes:
+            if process.model and not lives_in_server(self.config(process.model)):
+                by_model[process.model].append(process)
+        return by_model
 
     @cached_property
     def _by_model(self) -> dict[str, list[IndexEntry]]:

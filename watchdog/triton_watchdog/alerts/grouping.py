@@ -97,9 +97,9 @@ def expecting_more(report: DaemonReport) -> set[str]:
 
 
 def _group_key(finding: Finding) -> str | None:
-    if finding.kind in ("leak", "running_out") and finding.series:
+    if finding.rules.about == "growth" and finding.series:
         return f"{finding.kind}:{_limit(finding.series[0])}"
-    return finding.kind if finding.kind == "action_done" else None
+    return finding.kind if finding.rules.several and finding.is_event else None
 
 
 def _limit(series: str) -> str:

@@ -3,21 +3,15 @@
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from triton_watchdog.alerts.message import Event, Message, is_one_off
+from triton_watchdog.alerts.message import Event, Message
 from triton_watchdog.alerts.silences import all_match
-from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Kind, Severity
+from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Severity
 from triton_watchdog.core.units import DAY, HOUR
 
 CRITICAL_REMINDERS = 6  # for each reminder of a warning
 MAX_FLAP_DOUBLINGS = 6
 REMEMBER_CLOSED = DAY
 RETRY_UNDELIVERED = HOUR
-
-# As a problem gets worse, its finding is replaced by one of these. That must not be sent as `resolved`.
-SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
-    "running_out": ("leak", "server_died"),
-    "leak": ("instance_died", "server_died"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,16 +120,16 @@ class Lifecycle:
     def _event_due(self, alert: Alert | None, finding: Finding, now: float) -> Event | None:
         if alert is None:
             return "firing"
-        if is_one_off(finding) and finding.since != alert.finding.since:
+        if finding.is_sent_once and finding.since != alert.finding.since:
             return "firing"  # it has happened again
         if alert.closed is not None:
-            return None if is_one_off(finding) else "firing"
+            return None if finding.is_sent_once else "firing"
         if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[alert.finding.severity]:
             return "escalated"
         if alert.unheard and now - alert.told >= RETRY_UNDELIVERED:
             return "firing"
         period = self._rules.remind_after / (CRITICAL_REMINDERS if finding.severity == "critical" else 1)
-        return "reminder" if not is_one_off(finding) and now - alert.told >= period else None
+        return "reminder" if not finding.is_sent_once and now - alert.told >= period else None
 
     def _on_absent(self, alert: Alert, findings: Sequence[Finding], now: float) -> Message | None:
         finding = alert.finding
@@ -143,7 +137,7 @@ class Lifecycle:
             if now - alert.closed > REMEMBER_CLOSED:
                 del self._alerts[finding.id]
             return None
-        if any(_is_successor(other, finding) for other in findings):
+        if any(other.kind in finding.rules.becomes and other.is_related_to(finding) for other in findings):
             self._missing_since.pop(finding.id, None)
             return None
         wait = self._rules.resolve_after * 2 ** min(alert.flaps, MAX_FLAP_DOUBLINGS)
@@ -154,11 +148,4 @@ class Lifecycle:
         self._not_seen_since_start.discard(finding.id)
         del self._missing_since[finding.id]
         alert.closed = now
-        return None if is_one_off(finding) else Message("resolved", finding, now, alert.started)
-
-
-def _is_successor(later: Finding, earlier: Finding) -> bool:
-    if later.kind not in SUCCESSORS.get(earlier.kind, ()):
-        return False
-    related = {*later.series, *later.models} & {*earlier.series, *earlier.models}
-    return later.kind == "server_died" or bool(related)
+        return None if finding.is_sent_once else Message("resolved", finding, now, alert.started)

@@ -9,19 +9,6 @@ from triton_watchdog.core.findings import Finding, Kind
 
 Event = Literal["firing", "escalated", "reminder", "resolved", "test"]
 
-_ONE_OFF: tuple[Kind, ...] = (
-    "server_died",
-    "action_done",
-    "action_refused",
-    "action_ineffective",
-    "actions_unavailable",
-)
-
-
-def is_one_off(finding: Finding) -> bool:
-    """Sent once, with no reminder and no `resolved`. A failed action lasts only while a model is down."""
-    return finding.kind in _ONE_OFF or (finding.kind == "action_failed" and finding.severity != "critical")
-
 
 @dataclass(frozen=True, slots=True)
 class Message:

@@ -9,12 +9,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from triton_watchdog.core.findings import Finding, Kind
+from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport, Silence
 from triton_watchdog.storage.codec import decode, encode
-
-# These name the models that may be to blame, but every model's clients suffer.
-_NEVER_SILENCED: tuple[Kind, ...] = ("server_died", "startup_crash")
 
 
 class Silences:
@@ -58,7 +55,8 @@ class Silences:
 
 
 def is_silenced(finding: Finding, silences: Iterable[Silence]) -> bool:
-    if not finding.models or finding.kind in _NEVER_SILENCED:
+    # A death names the models that may be to blame, but every model's clients suffer.
+    if not finding.models or finding.rules.about == "death":
         return False
     return all_match(finding.models, [silence.model for silence in silences])
 

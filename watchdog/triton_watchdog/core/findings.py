@@ -49,9 +49,7 @@ class Finding:
     last_known: bool = False  # Triton is down or the model is unloaded, so nothing in it is current
     holder: str | None = None  # the Python object that keeps the memory, from the probe
     line: CodeLine | None = None  # where that object grows
-    outlook: str | None = (
-        None  # the last sentence of a finding about growth: how long is left, or why that is unknown
-    )
+    outlook: str | None = None  # the last sentence about growth: how long is left, or why that is unknown
 
     @property
     def rules(self) -> Rules:
@@ -61,6 +59,11 @@ class Finding:
     def is_event(self) -> bool:
         """It is over when it is raised, although it is shown for a while."""
         return self.rules.nature == "event" or (self.rules.nature == "outage" and self.severity != "critical")
+
+    @property
+    def is_sent_once(self) -> bool:
+        """With no reminder and no `resolved`."""
+        return self.is_event or self.rules.nature == "notice"
 
     def is_related_to(self, other: "Finding") -> bool:
         """Whether they share a series or a model. Triton's death concerns them all."""

@@ -15,7 +15,6 @@ from triton_watchdog.core.verdicts import SeriesReport
 MAX_POINTS = 160
 MAX_MODELS = 3
 _OPTIONAL = ("limit_bytes", "process_start", "pending")
-_ABOUT_THE_SERVER = ("server_died", "startup_crash")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +50,9 @@ def series_to_chart(finding: Finding, series: Sequence[SeriesReport]) -> str | N
         return finding.series[0]
     of_its_models = [one for one in series if holder(one.name).model in finding.models]
     choices = [one.name for one in sorted(of_its_models, key=lambda one: -(one.memory_bytes or 0))]
-    if finding.kind in _ABOUT_THE_SERVER:
+    if finding.rules.about == "death":
         choices.insert(len(choices) if len(finding.models) == 1 else 0, CONTAINER)
-    if finding.models or finding.kind in _ABOUT_THE_SERVER:
+    if finding.models or finding.rules.about == "death":
         choices.append(f"host/{SERVER_ROLE}")  # where a model with no process of its own lives
     names = {one.name for one in series}
     return next((name for name in choices if name in names), None)

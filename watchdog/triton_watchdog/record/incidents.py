@@ -76,9 +76,7 @@ class IncidentLog:
         if key not in self._saved_at or abs(now - self._saved_at[key]) >= self._confirm_after:
             return True
         stored = self._stored.get(key, finding)
-        return stored.severity != finding.severity or (
-            _is_event(finding) and stored.summary != finding.summary
-        )
+        return stored.severity != finding.severity or (finding.is_event and stored.summary != finding.summary)
 
     def _new_chart(
         self, incident: Incident, report: Report, now: float, trace_of: TraceSource
@@ -121,15 +119,8 @@ def _key(finding: Finding) -> str:
     return f"{_PREFIX}{finding.id}@{finding.since or 0:.3f}"
 
 
-def _is_event(finding: Finding) -> bool:
-    """It is over when it is raised, although its finding is shown for a while."""
-    if finding.kind == "action_failed":
-        return finding.severity != "critical"  # a critical one lasts while a model is down
-    return finding.kind in ("server_died", "action_done", "action_ineffective")
-
-
 def _is_worth_keeping(finding: Finding) -> bool:
-    return finding.severity != "info" or finding.kind == "leak" or _is_event(finding)
+    return finding.severity != "info" or finding.kind == "leak" or finding.is_event
 
 
 def _rank(finding: Finding) -> int:
@@ -140,4 +131,4 @@ def _as_incident(finding: Finding, until: float | None) -> Incident:
     if until is not None:
         until = max(until, finding.since or 0)  # the clock may have stepped back
     values = {field.name: getattr(finding, field.name) for field in fields(Finding)}
-    return Incident(**values, until=finding.since if _is_event(finding) else until)
+    return Incident(**values, until=finding.since if finding.is_event else until)

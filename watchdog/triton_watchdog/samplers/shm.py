@@ -35,10 +35,9 @@ class SharedMemory:
 
     def orphans(self, processes: Iterable[Entry]) -> dict[str, int]:
         """Bytes by name, of those that no stub uses and that nothing has written since this server started."""
-        sizes, stubs = {}, filter(is_stub, processes if self._candidates else ())
-        for name in self._candidates - {
-            name for stub in stubs if not stub.zombie for name in stub.arguments[2:3]
-        }:
+        stubs = filter(is_stub, processes if self._candidates else ())
+        in_use, sizes = {name for stub in stubs if not stub.zombie for name in stub.arguments[2:3]}, {}
+        for name in self._candidates - in_use:
             with suppress(OSError):
                 status = (self._folder / name).stat()
                 if status.st_mtime < self._started:

@@ -48,7 +48,7 @@ class Source(Generic[T]):
         self.is_refusing = False
         self._clock = clock
         self._hung_after = hung_after
-        self._status = SourceStatus(name, "missing", "not sampled yet")
+        self._status = SourceStatus(name, "missing", "Not sampled yet.")
         self._busy_since: float | None = None
         self._current: Future[T | None] | None = None
         self._requests: queue.SimpleQueue[tuple[Future[T | None], bool] | None] = queue.SimpleQueue()
@@ -59,7 +59,7 @@ class Source(Generic[T]):
     def status(self) -> SourceStatus:
         since = self._busy_since
         if since is not None and time.monotonic() - since > self._hung_after:
-            return replace(self._status, state="hung", detail=f"no answer within {self._hung_after:g} s")
+            return replace(self._status, state="hung", detail=f"No answer within {self._hung_after:g} s.")
         return self._status
 
     def begin(self, *, fresh: bool = False) -> Callable[[float], T | None]:

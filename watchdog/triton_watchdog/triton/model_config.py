@@ -57,8 +57,8 @@ def is_stand_in(config: ModelConfig) -> bool:
 
 def lives_in_server(config: ModelConfig) -> bool:
     """Whether tritonserver's own process holds the model. An ensemble holds nothing, and the others run in stubs."""
-    is_python_based = str(config.get("runtime") or config.get("default_model_filename")).endswith(".py")
-    return backend(config) not in ("", "python", "vllm") and not is_python_based
+    program = config.get("runtime") or config.get("default_model_filename")
+    return backend(config) not in ("", "python", "vllm") and not str(program).endswith(".py")
 
 
 def instance_groups(config: ModelConfig) -> list[dict[str, Any]]:

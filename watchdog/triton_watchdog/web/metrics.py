@@ -1,12 +1,16 @@
 """The metrics page. These tables are also the source of docs/metrics.md."""
 
+import functools
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 from prometheus_client import Metric, generate_latest
+from prometheus_client.utils import floatToGoString
 
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport
@@ -28,7 +32,7 @@ class Scrape:
     is_silenced: Callable[[Finding], bool]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Definition:
     name: str
     help: str
@@ -95,10 +99,6 @@ def _costs(scrape: Scrape) -> list[_InMemory]:
 def _savings(scrape: Scrape) -> list[_InMemory]:
     asleep = ((model.name, model.sleep) for model in scrape.report.models if model.sleep)
     return [one for name, s in asleep for one in _by_memory(s.host_bytes_saved, s.gpu_bytes_saved, name)]
-
-
-def _needed(scrape: Scrape) -> list[_InMemory]:
-    return _by_memory(scrape.report.needed_host_bytes, scrape.report.needed_gpu_bytes)
 
 
 def _incident_ends(scrape: Scrape) -> Iterable[tuple[str, list[float]]]:
@@ -182,7 +182,9 @@ GROUPS = (
         Definition("model_retained_bytes", "What it holds now, above the level after loading.",
                    lambda c: c.value.retained_bytes),
     )),
-    Group("Costs", _needed, {"memory": lambda n: n.memory}, (
+    Group("Costs", lambda scrape: _by_memory(scrape.report.needed_host_bytes, scrape.report.needed_gpu_bytes), {
+        "memory": lambda n: n.memory,
+    }, (
         Definition("needed_limit_bytes", "The limit that fits every model at its peak, and one recycle.",
                    lambda n: n.value),
     )),
@@ -253,56 +255,37 @@ GROUPS = (
 # fmt: on
 
 
-Samples = list[tuple[dict[str, str], float]]
-
-# Most metrics are the same from one scrape to the next, and formatting is most of a scrape's cost.
-_formatted: dict[str, tuple[Samples, bytes]] = {}
-
-
-@dataclass(frozen=True, slots=True)
-class _OneMetric:
-    definition: Definition
-    samples: Samples
-
-    def collect(self) -> Iterator[Metric]:
-        name = PREFIX + self.definition.name
-        metric = Metric(name.removesuffix("_total"), self.definition.help, self.definition.type)
-        for labels, value in self.samples:
-            metric.add_sample(name, labels, value)
-        yield metric
-
-
 def render(
     report: DaemonReport, *, stalled: bool, is_silenced: Callable[[Finding], bool] = lambda _: False
 ) -> bytes:
     """Every sample comes from this report, so what leaves the report leaves the metrics."""
-    scrape, parts = Scrape(report, stalled, is_silenced), []
+    scrape, page = Scrape(report, stalled, is_silenced), []
     for group in GROUPS:
         rows = [(item, _labels(group.labels, item)) for item in group.items(scrape)]
-        parts += [_format(definition, _samples(definition, rows)) for definition in group.definitions]
-    return b"".join(parts)
+        for one in group.definitions if rows else ():
+            lines = [
+                (_text(one, labels + _labels(one.labels, item) if one.labels else labels), value)
+                for item, labels in rows
+                if (value := one.value(item)) is not None and value == value  # NaN is unknown too
+            ]
+            page += [header for (header, _), _ in lines[:1]]
+            page += [f"{start} {floatToGoString(value)}\n" for (_, start), value in lines]  # type: ignore[no-untyped-call]
+    return "".join(page).encode()
 
 
-def _format(definition: Definition, samples: Samples) -> bytes:
-    last, text = _formatted.get(definition.name, ([], b""))
-    if samples != last:
-        text = generate_latest(_OneMetric(definition, samples)) if samples else b""
-        _formatted[definition.name] = samples, text
-    return text
+def _labels(labels: Labels, item: Any) -> tuple[tuple[str, str | None], ...]:
+    return tuple([(name, read(item)) for name, read in labels.items()])
 
 
-def _samples(definition: Definition, rows: list[tuple[Any, dict[str, str]]]) -> Samples:
-    return [
-        (labels | _labels(definition.labels, item) if definition.labels else labels, float(value))
-        for item, labels in rows
-        if (value := definition.value(item)) is not None and value == value  # NaN is unknown too
-    ]
-
-
-def _labels(labels: Labels, item: Any) -> dict[str, str]:
-    """A name taken from a command line may hold bytes that are not UTF-8."""
-    return {
-        name: value.encode(errors="backslashreplace").decode()
-        for name, read in labels.items()
-        if (value := read(item))
-    }
+@functools.lru_cache(maxsize=4096)
+def _text(definition: Definition, labels: tuple[tuple[str, str | None], ...]) -> tuple[str, str]:
+    """A metric's header, and a line up to its value. Formatting those is most of a scrape's cost."""
+    name = PREFIX + definition.name
+    metric = Metric(name.removesuffix("_total"), definition.help, definition.type)
+    # A name taken from a command line may hold bytes that are not UTF-8.
+    known = {key: value.encode(errors="backslashreplace").decode() for key, value in labels if value}
+    metric.add_sample(name, known, 0)
+    header, _, line = (
+        generate_latest(SimpleNamespace(collect=lambda: [metric])).decode()[:-1].rpartition("\n")
+    )
+    return sys.intern(f"{header}\n"), line.rpartition(" ")[0]

@@ -14,7 +14,6 @@ from triton_watchdog.web.view import is_rising, last_known_series
 from triton_watchdog.web.wording import savings, wake_time
 
 WORST_FIRST: tuple[Verdict, ...] = ("leak", "growing", "backlog", "retention", "warming_up", "stable")
-_ABOUT_MEMORY = ("leak", "retention", "backlog")
 _STATES = {"READY": "", "UNAVAILABLE": "not loaded", None: "not loaded"}
 
 
@@ -59,11 +58,7 @@ class ModelRow:
                 notes.append(
                     f"kept by `{finding.holder}`" + (f", at `{line.file}:{line.number}`" if line else "")
                 )
-            if (
-                finding.kind not in _ABOUT_MEMORY
-                and finding.kind != "server_died"
-                and finding.severity != "info"
-            ):
+            if finding.kind not in (*WORST_FIRST, "server_died") and finding.severity != "info":
                 notes.append(finding.kind.replace("_", " "))
         return list(dict.fromkeys(filter(None, notes)))
 
@@ -83,7 +78,7 @@ def model_rows(report: DaemonReport) -> list[ModelRow]:
 
     def row(model: ModelStatus) -> ModelRow:
         name, findings = model.name, naming[model.name]
-        about_memory = [one for one in findings if one.kind in _ABOUT_MEMORY and one.series]
+        about_memory = [one for one in findings if one.kind in WORST_FIRST and one.series]
         leads = [by_name[one.series[0]] for one in about_memory if one.series[0] in by_name]
         blamed = [*own[name], *(one for one in server if one.suspect == name), *leads]
         series = _worst_first(blamed)

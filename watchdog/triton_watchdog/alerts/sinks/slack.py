@@ -18,11 +18,6 @@ MAX_LISTED = 10
 MAX_REMEDIES = 2
 ICONS = {"critical": ":red_circle:", "warning": ":warning:", "info": ":information_source:"}
 OPENINGS = {"firing": "{}", "escalated": "Now {}", "reminder": "Still {}", "resolved": "Resolved"}
-GROUP_NAMES = {
-    "leak": "leaks under one limit",
-    "running_out": "processes growing towards one limit",
-    "action_done": "routine actions",
-}
 
 
 def sinks(settings: AlertSettings) -> list[Sink]:
@@ -56,7 +51,7 @@ def _lines(origin: Origin, message: Message) -> list[str]:
 
 def _group_lines(origin: Origin, message: Message) -> list[str]:
     first, findings = message.finding, [part.finding for part in message.parts]
-    title = _title(origin, message, f"{len(findings)} {GROUP_NAMES[first.kind]}")
+    title = _title(origin, message, f"{len(findings)} {first.rules.several}")
     if message.event == "resolved":
         return [title, *_list([_holder(one) for one in findings]), _footer(origin, message)]
     if first.kind == "action_done":

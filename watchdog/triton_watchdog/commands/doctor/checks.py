@@ -17,13 +17,6 @@ from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.probing.sockets import living_stubs, models_without_probe
 from triton_watchdog.triton.repository import Repository
 
-_KINDS_BY_CHECK = {
-    "host": ("instance_died", "shm_filling", "resource_leak"),
-    "nvml": ("gpu_lost", "gpu_imbalance"),
-    "triton": ("load_failed", "instance_died", "advisory", "wake_failed"),
-    "repository": ("model_config",),
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Check:
@@ -103,8 +96,7 @@ def repository_check(repository: Repository) -> Check:
 
 def with_findings(findings: Sequence[Finding], check: Check) -> Check:
     """A part that can be read is not "ok" while something is wrong in it."""
-    kinds = _KINDS_BY_CHECK.get(check.name, ())
-    count = sum(one.kind in kinds and one.severity != "info" for one in findings)
+    count = sum(one.rules.source == check.name and one.severity != "info" for one in findings)
     if check.state != "ok" or not count:
         return check
     return replace(

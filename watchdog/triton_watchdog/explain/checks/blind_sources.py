@@ -38,9 +38,7 @@ def _finding(source: SourceStatus, is_overdue: bool) -> Finding:
         id=f"blind_source:{source.name}",
         kind="blind_source",
         severity="warning" if is_overdue else "info",
-        summary=sentences(
-            f"{what} cannot be read.", f"{source.detail[:1].upper()}{source.detail[1:].rstrip('.')}.", loss
-        ),
+        summary=sentences(f"{what} cannot be read.", f"{source.detail.rstrip('.')}.", loss),
         remedy=source.fix or "Run `triton-watchdog doctor`.",
     )
 
