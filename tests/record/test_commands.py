@@ -13,10 +13,10 @@ from click.testing import CliRunner
 
 from tests.alerts.examples import LEAK, report
 from tests.support.needs import ROOT
-from triton_watchdog.alerts.silences import Silences, is_silenced
+from triton_watchdog.alerts.silences import Silences
 from triton_watchdog.commands import commands
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.report import ModelStatus, Silence
+from triton_watchdog.core.report import DaemonReport, ModelStatus, Silence
 from triton_watchdog.record.snapshot import Snapshot
 from triton_watchdog.storage.store import Store
 
@@ -89,7 +89,10 @@ def test_an_expired_or_unreadable_silence_silences_nothing(state):
     ],
 )
 def test_what_a_silence_covers(change, silenced):
-    assert is_silenced(replace(LEAK, **change), [Silence("s*", 0)]) == silenced
+    assert (
+        DaemonReport(None, (), (), silences=(Silence("s*", 0),)).is_silenced(replace(LEAK, **change))
+        == silenced
+    )
 
 
 @pytest.mark.parametrize("arguments", ["silence tagger --for 1h", "bundle -"])

@@ -95,3 +95,52 @@ def test_state_from_a_later_release_loses_only_what_is_unknown(state):
         database.write(entries, [])
     assert sum(b"from_the_future" in body for *_, body in entries) >= len(kinds)
     assert all(before[0]) and opened() == before
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(FIXTURES / "state-release-0.1", tmp_path / "state")
+
+
+def leaves(value, path=()):
+    if not isinstance(value, dict | list):
+        return {(*path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
+
+
+def test_every_value_that_release_0_1_stored_is_read(released):
+    readers = {
+        "watcher": [PipelineState],
+        "costs": [CostState],
+        "actions/ledger": [Journal],
+        "actions/loads": [dict[str, Load], dict[str, Proof]],
+        "actions/sleep": [SLEEP],
+        "alerts/": [Stored],
+        "incidents/": [Incident],
+        "charts/": [ChartData],
+        "snapshot/report": [DaemonReport],
+        "snapshot/setup": [Setup],
+    }
+    with closing(Store(released)) as store:
+        assert store.problem is None and len(keys := store.keys("")) == 15
+        for key in keys:
+            (kinds,) = (kinds for prefix, kinds in readers.items() if key.startswith(prefix))
+            read = [leaves(json.loads(encode(Slot(store, key, kind).load(), kind))) for kind in kinds]
+            assert not leaves(json.loads(store.read(key))).difference(*read), key
+
+
+def test_a_daemon_on_release_0_1_goes_on_where_it_stopped(released, tmp_path):
+    with (
+        Receiver() as slack,
+        Receiver() as hook,
+        Daemon(tmp_path, "--slack-webhook-url", slack.url, "--webhook-url", hook.url) as daemon,
+    ):
+        leak, status = daemon.finding("leak", 30), daemon.status()
+        wait_for(lambda: any("Leak in model `rank`" in text for text in slack.texts()), 60, "the waiting alert")
+        assert daemon.series("host/model/rank")["bytes_per_request"] == pytest.approx(64 * KIB, rel=0.05)
+    assert leak["since"] == pytest.approx(1798684273.953, abs=0.001)
+    assert [(one["action"], one["model"], one["outcome"]) for one in status["actions"]] == [("sleep", "rare", "done")]
+    assert "action_done" in [one["kind"] for one in status["incidents"]]
+    assert "firing" not in [event["event"] for event in hook.events("leak")]
+    assert [decode(Silence, path.read_bytes()).model for path in released.glob("silence-*")] == ["embed"]

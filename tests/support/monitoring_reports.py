@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from triton_watchdog.alerts.silences import is_silenced
 from triton_watchdog.core.findings import CodeLine, Finding, Incident
 from triton_watchdog.core.report import (
     ActionRecord,
@@ -146,9 +145,6 @@ class FixedView:
 
     def incident_trace(self, identity, until):
         return next(iter(self.traces.values()), None)
-
-    def is_silenced(self, finding):
-        return is_silenced(finding, self.current.silences)
 
     def stalled(self):
         return self.problem

@@ -7,6 +7,7 @@ with Triton(tmp_path, [plain("embed"), leaking("rank")], args=EXPLICIT) as trito
 The models are in `tests.support.models` and `tests.support.onnx`, and the traffic in `tests.support.traffic`.
 """
 
+import warnings
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -61,6 +62,14 @@ class Triton(Server):
                 if process.name() == "tritonserver":
                     return process.pid
         return first.pid
+
+    def start(self, wait=True):
+        """Triton's own start-up has races. This is the only step of any test that gets a second try."""
+        try:
+            super().start(wait)
+        except TritonUnavailable as error:
+            warnings.warn(f"starting Triton again: {error}", stacklevel=1)
+            super().start(wait)
 
     def close(self):
         """Also ends the ranks of mpirun, which leave its process group."""

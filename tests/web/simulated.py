@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from tests.support.monitoring_reports import NOW
 from triton_watchdog.actions.service import ActionService
-from triton_watchdog.alerts.silences import is_silenced
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import (
     Gpu,
@@ -93,9 +92,6 @@ class SimulatedServer:
 
     def report(self):
         return self._report
-
-    def is_silenced(self, finding):
-        return is_silenced(finding, self.silences)
 
     def stalled(self):
         return None

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from scripts import metrics_reference as reference
-from tests.support.monitoring_reports import NOW, FixedView, eventful_report, full_report
+from tests.support.monitoring_reports import NOW, eventful_report, full_report
 from tests.support.needs import ROOT, program
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import GIB, HOUR
@@ -19,7 +19,7 @@ AWKWARD_NAME = 'a"b\\c\nd{é}\udcff'
 def scrape(report):
     """Each metric's samples, as pairs of labels and value."""
     samples = {}
-    page = metrics.render(report, stalled=False, is_silenced=FixedView(report).is_silenced)
+    page = metrics.render(report, stalled=False)
     for family in text_string_to_metric_families(page.decode()):
         for sample in family.samples:
             samples.setdefault(sample.name.removeprefix(metrics.PREFIX), []).append(

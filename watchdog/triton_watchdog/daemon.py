@@ -1,29 +1,26 @@
 """Wires the pipeline to the store, the sinks, the actions and the web server."""
 
-import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 import structlog
 
 from triton_watchdog.actions.service import ActionService
 from triton_watchdog.alerts.notifier import Notifier
-from triton_watchdog.alerts.silences import Silences, is_silenced
+from triton_watchdog.alerts.silences import Silences
 from triton_watchdog.config.daemon import Settings
-from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.faults import Faults
+from triton_watchdog.core.findings import Finding, by_urgency
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
-from triton_watchdog.explain.errors import watchdog_error
 from triton_watchdog.pipeline.cycle import Pipeline
 from triton_watchdog.record.incidents import IncidentLog
 from triton_watchdog.record.snapshot import SnapshotWriter
 from triton_watchdog.schedule import Schedule
 from triton_watchdog.storage.store import Store
-from triton_watchdog.triton.client import tls_context
 from triton_watchdog.web.server import WebServer
 
 SAVE_EVERY = 25  # seconds; a crash may lose at most a minute
@@ -37,8 +34,6 @@ log = structlog.get_logger()
 
 class Daemon:
     def __init__(self, settings: Settings) -> None:
-        if settings.triton_ca_file or settings.triton_cert_file:
-            tls_context(settings)  # a bad file is a bad setting, not a failing source
         self._settings = settings
         self._report = DaemonReport(settings.name, (), ())
         self._web = WebServer(settings.address, self, settings.runbook_url)
@@ -52,7 +47,8 @@ class Daemon:
         self._silences = Silences(settings.state_path)
         self._incidents = IncidentLog(self._store, settings.confirm_after, self._pipeline.tracker.latest_time)
         self._snapshot = SnapshotWriter(self._store, settings)
-        self._errors = _Errors()
+        self._errors = Faults()
+        self._shown_errors: dict[str, Finding] = {}
         self._own_findings: dict[str, list[Finding]] = {}
         self._cycling = threading.Lock()
         self._finished_at, self._saved_at = time.monotonic(), -math.inf
@@ -76,9 +72,6 @@ class Daemon:
     def incident_trace(self, identity: str, until: float, /) -> Trace | None:
         return self._incidents.trace(identity, until)
 
-    def is_silenced(self, finding: Finding) -> bool:
-        return is_silenced(finding, self._report.silences)
-
     def stalled(self) -> str | None:
         seconds = time.monotonic() - self._finished_at
         if seconds > max(STALLED_AFTER_INTERVALS * self._settings.interval, MIN_STALLED_AFTER):
@@ -88,13 +81,13 @@ class Daemon:
     def _cycle(self) -> None:
         with self._cycling:
             errors, report = self._errors, self._report
-            with errors.caught(WATCHING):
+            with errors.caught(WATCHING, "Every finding is out of date."):
                 report = self._watch()
-            complete, now = not errors.failing(WATCHING), self._pipeline.clock()
+            complete, now = WATCHING not in errors, self._pipeline.clock()
             if complete:
                 with errors.caught("deciding on actions"):
                     report = self._actions.update(self._pipeline.account, report)
-            report = errors.added_to(report, now)
+            report = self._with_errors(report, now)
             with errors.caught("reading silences"):
                 report = replace(report, silences=self._silences.active())
             with errors.caught("recording incidents"):
@@ -125,6 +118,16 @@ class Daemon:
         self._finished_at = time.monotonic()
         return report
 
+    def _with_errors(self, report: DaemonReport, now: float) -> DaemonReport:
+        """`report` may be the last cycle's, with the errors of that one."""
+        shown = self._shown_errors
+        kept = [finding for finding in report.findings if finding not in shown.values()]
+        self._shown_errors = {
+            part: shown.get(part) or replace(one, since=now) for part, one in self._errors.items()
+        }
+        findings = [*kept, *self._shown_errors.values()]
+        return replace(report, findings=by_urgency(findings, is_down=report.triton_down_since is not None))
+
     def _save(self, report: DaemonReport) -> None:
         # Each commit waits for the disk, so the history takes the report along.
         with self._store.transaction():
@@ -152,40 +155,6 @@ class Daemon:
         self._web.stop()
         self._store.close()
         log.info("stopped")
-
-
-class _Errors:
-    """Keeps a bug in one part of the cycle from stopping the rest, and reports it until that part works again."""
-
-    def __init__(self) -> None:
-        self._findings: dict[str, Finding] = {}
-        self._reported: dict[str, Finding] = {}
-
-    @contextlib.contextmanager
-    def caught(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if part not in self._findings:
-                log.exception("unexpected error", part=part)
-                effect = "Every finding is out of date." if part == WATCHING else "Watching goes on."
-                summary = f"The watchdog has a fault: {part} fails. {effect}"
-                self._findings[part] = replace(watchdog_error(part, error), summary=summary)
-        else:
-            self._findings.pop(part, None)
-
-    def failing(self, part: str) -> bool:
-        return part in self._findings
-
-    def added_to(self, report: DaemonReport, now: float) -> DaemonReport:
-        """`report` may be the last cycle's, with the errors of that one."""
-        kept = [finding for finding in report.findings if finding not in self._reported.values()]
-        self._reported = {
-            part: self._reported.get(part) or replace(finding, since=now)
-            for part, finding in self._findings.items()
-        }
-        place = next((index for index, one in enumerate(kept) if one.severity == "info"), len(kept))
-        return replace(report, findings=(*kept[:place], *self._reported.values(), *kept[place:]))
 
 
 def _log_changes(before: tuple[Finding, ...], after: tuple[Finding, ...]) -> bool:

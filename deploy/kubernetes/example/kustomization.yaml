@@ -13,7 +13,7 @@ components:
 images:
   - name: triton-watchdog
     newName: registry.example.com/triton-watchdog # where you pushed it
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: triton-watchdog

@@ -152,8 +152,10 @@ def test_a_leak_in_requests_that_fail_is_still_a_leak():
 
 def test_failures_are_counted_across_a_reload():
     counts = [ModelStats(5, 2, 1), ModelStats(9, 6, 2), ModelStats(0, 1, 0), ModelStats(1, 3, 1)]
-    recording = Recording([Observation(0, triton=TritonSample(None, {"m": one})) for one in counts])
-    assert recording.failed_requests() == {"m": 4 + 1 + 2}
+    recording = Recording(
+        [Observation(time, triton=TritonSample(None, {"m": one})) for time, one in enumerate(counts)]
+    )
+    assert result(recording).failed_requests == {"m": 4 + 1 + 2}
 
 
 @pytest.mark.parametrize(("bytes_to_fill", "outcome"), [(100 * MIB, "pass"), (100 * GIB, "fail")])

@@ -183,10 +183,8 @@ class Charges:
             if id(charge) in waiting:
                 continue
             total = merged.setdefault(key, replace(charge, bytes=0))
-            total.bytes, total.models = (
-                total.bytes + charge.bytes,
-                tuple(sorted({*total.models, *charge.models})),
-            )
+            total.bytes += charge.bytes
+            total.models = tuple(sorted({*total.models, *charge.models}))
         kept = [charge for charge in old if id(charge) in waiting]
         self.stack = [first, *merged.values(), *kept, *self.stack[-LONGEST_WAIT - 1 :]]
 

@@ -169,11 +169,10 @@ def _totals(
             after_load, retained = sum(one.after_load for one in own), sum(one.retained for one in own)
             earlier_peak = earlier.peak_bytes or 0 if earlier and is_same_model else 0
             if peak := max(after_load + retained, earlier_peak, *(one.peak for one in own)):
-                sizes, is_measured = (
-                    (round(after_load), round(peak), round(retained)),
-                    all(one.is_measured for one in own),
+                sizes = round(after_load), round(peak), round(retained)
+                costs[model] = Cost(
+                    *sizes, "measured" if all(one.is_measured for one in own) else "estimated"
                 )
-                costs[model] = Cost(*sizes, "measured" if is_measured else "estimated")
     return costs
 
 

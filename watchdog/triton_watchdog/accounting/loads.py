@@ -53,6 +53,7 @@ class Model:
     in_flight: float = 0.0
     idle_seconds: float = 0.0  # time in which it could not be read does not count
     signs: frozenset[str] = frozenset()  # of a load that this sample shows to be over
+    failed: int = 0  # of `requests`, since the watchdog started
 
 
 def follow_models(
@@ -76,7 +77,10 @@ def follow_models(
 def _follow(name: str, model: Model, seen: float, before: Server | None, now: Server) -> Model:
     if model.load and None not in (model.load.server, now.server_id) and model.load.server != now.server_id:
         # A new server starts its counters again, and what it loads at start-up is no reload.
-        model, before = Model(seen, model.requests, model.loads, backend=model.backend), None
+        model, before = (
+            Model(seen, model.requests, model.loads, backend=model.backend, failed=model.failed),
+            None,
+        )
     load, stats = model.load, now.stats(name)
     signs = _signs_of_a_load(name, model, now)
     failure = next((entry.reason for entry in now.entries(name) if entry.failed), None)
@@ -93,9 +97,10 @@ def _follow(name: str, model: Model, seen: float, before: Server | None, now: Se
         "stubs" in signs and earlier and earlier.requests <= 2 * model.latest_requests
     ):
         earlier = None
-    requests, in_flight, idle = 0, 0.0, 0.0
+    requests, failed, in_flight, idle = 0, model.failed, 0.0, 0.0
     if stats:
         requests = stats.requests - (earlier.requests if earlier else 0)
+        failed += stats.failed - (earlier.failed if earlier else 0)
         if before and (elapsed := now.steady_time - before.steady_time) > 0:
             # Little's law: seconds spent in the server, per second, is the mean number of requests in it.
             in_flight = (stats.request_seconds - (earlier.request_seconds if earlier else 0)) / elapsed
@@ -108,10 +113,8 @@ def _follow(name: str, model: Model, seen: float, before: Server | None, now: Se
     config = now.config(name)
     kind = "ensemble" if now.is_ensemble(name) else backend(config) or None
     kind = kind if config and not now.is_asleep(name) else model.backend
-    totals = model.requests + requests, loads
-    return Model(
-        seen, *totals, load, bool(stats), loading_since, failure, kind, requests, in_flight, idle, signs
-    )
+    lasting = model.requests + requests, loads, load, bool(stats), loading_since, failure, kind
+    return Model(seen, *lasting, requests, in_flight, idle, signs, failed)
 
 
 def _signs_of_a_load(name: str, model: Model, now: Server) -> frozenset[str]:

@@ -1,9 +1,8 @@
 """The daemon's handle on actions. Nothing here waits for Triton or for the model repository."""
 
 import threading
+from contextlib import suppress
 from dataclasses import replace
-
-import structlog
 
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions import notices
@@ -12,12 +11,10 @@ from triton_watchdog.actions.job import Result
 from triton_watchdog.actions.loop import ActionLoop
 from triton_watchdog.actions.restart import RestartAdvice
 from triton_watchdog.config.daemon import Settings
+from triton_watchdog.core.faults import Faults
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport
-from triton_watchdog.explain.errors import watchdog_error
 from triton_watchdog.storage.store import Store
-
-log = structlog.get_logger()
 
 
 class ActionService:
@@ -29,7 +26,7 @@ class ActionService:
         self._restart = RestartAdvice(least_age=settings.confirm_after)
         self._latest: tuple[Account, DaemonReport] | None = None
         self._about_sleepers: list[Finding] = []
-        self._faults: list[Finding] = []
+        self._faults = Faults()
         self._thread = threading.Thread(target=self._run, name="actions", daemon=True)
 
     def start(self) -> None:
@@ -62,7 +59,7 @@ class ActionService:
             *(notice.finding for notice in loop.journal.notices.values() if account.time <= notice.until),
             *(notices.of_outage(one.job, one.problem, one.since) for one in loop.journal.outages.values()),
             *loop.obstacles.findings,
-            *self._faults,
+            *self._faults.copy().values(),
             *(self._about_sleepers if account.observation.triton or account.host.server else ()),
         ]
 
@@ -82,13 +79,5 @@ class ActionService:
             self._wake.clear()
             if self._stopping.is_set() or self._latest is None:
                 return
-            try:
+            with self._faults.caught("acting on models"), suppress(Stopping):
                 self._loop.step(*self._latest)
-                self._faults = []
-            except Stopping:
-                return
-            except Exception as error:
-                faults = [watchdog_error("acting on models", error)]
-                if faults != self._faults:
-                    log.exception("unexpected error", part="acting on models")
-                self._faults = faults

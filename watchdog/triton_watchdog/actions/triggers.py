@@ -100,10 +100,7 @@ def leak(now: Situation, model: str) -> Iterator[Proposal]:
 def idle(now: Situation, model: str, trigger: str, above_percent: float | None = None) -> Iterator[Proposal]:
     """Leaves out a model that is known to be too small to be worth it."""
     account, reason = now.account, now.idleness(model)
-    held, size = (
-        account.held_for(model, account.holder(model)),
-        account.size_of(model),
-    )
+    held, size = account.held_for(model, account.holder(model)), account.size_of(model)
     most = held | size
     host, gpu = host_and_gpu(most)
     if (

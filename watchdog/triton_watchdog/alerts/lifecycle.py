@@ -4,9 +4,9 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from triton_watchdog.alerts.message import Event, Message
-from triton_watchdog.alerts.silences import all_match
 from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Severity
 from triton_watchdog.core.units import DAY, HOUR
+from triton_watchdog.core.words import all_match
 
 CRITICAL_REMINDERS = 6  # for each reminder of a warning
 MAX_FLAP_DOUBLINGS = 6

@@ -6,13 +6,13 @@ from triton_watchdog.alerts.grouping import Waits, expecting_more
 from triton_watchdog.alerts.lifecycle import Rules
 from triton_watchdog.alerts.message import Message, Origin
 from triton_watchdog.alerts.outbox import Outbox, Update
-from triton_watchdog.alerts.silences import all_match, is_silenced, model_names
 from triton_watchdog.alerts.sink import DeliveryError, Sink
 from triton_watchdog.alerts.sinks import configured_sinks
 from triton_watchdog.config.daemon import DoctorSettings, Settings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport, SinkStatus
+from triton_watchdog.core.words import all_match
 from triton_watchdog.storage.store import Store
 
 
@@ -31,7 +31,7 @@ class Notifier:
 
     def update(self, report: DaemonReport, now: float, *, complete: bool = True) -> None:
         """Never waits for a sink. Unless the report is `complete`, nothing is resolved."""
-        silenced = {finding.id for finding in report.findings if is_silenced(finding, report.silences)}
+        silenced = {finding.id for finding in report.findings if report.is_silenced(finding)}
         update = Update(report.findings, now, silenced, expecting_more(report), complete)
         for outbox in self._outboxes:
             outbox.update(update)
@@ -73,7 +73,7 @@ def send_test_alert(settings: DoctorSettings) -> dict[str, str | None]:
 
 def _names_a_model(mute: str, report: DaemonReport) -> bool:
     """True as well while no model is known."""
-    models, glob = model_names(report), mute.partition(":")[2] or "*"
+    models, glob = report.model_names, mute.partition(":")[2] or "*"
     return not models or any(all_match([model], [glob]) for model in models)
 
 

@@ -4,13 +4,10 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.report import DaemonReport, Silence
+from triton_watchdog.core.report import Silence
 from triton_watchdog.storage.codec import decode, encode
 
 
@@ -52,20 +49,3 @@ class Silences:
 
     def _path(self, model: str) -> Path:
         return self._directory / f"silence-{hashlib.sha256(ascii(model).encode()).hexdigest()[:16]}.json"
-
-
-def is_silenced(finding: Finding, silences: Iterable[Silence]) -> bool:
-    # A death names the models that may be to blame, but every model's clients suffer.
-    if not finding.models or finding.rules.about == "death":
-        return False
-    return all_match(finding.models, [silence.model for silence in silences])
-
-
-def model_names(report: DaemonReport) -> set[str]:
-    """Also those that never loaded, which only a finding names."""
-    return {one.name for one in report.models} | {name for one in report.findings for name in one.models}
-
-
-def all_match(models: Iterable[str], globs: Sequence[str]) -> bool:
-    """With several candidates, any one that does not match may be the cause."""
-    return all(any(model == glob or fnmatchcase(model, glob) for glob in globs) for model in models)

@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.words import one_line
 
 # Each word that a user types, and the module that has a click command of that name.
 COMMANDS = {
@@ -73,6 +74,5 @@ def main() -> NoReturn:
 
 
 def _refuse(message: str) -> NoReturn:
-    line = "".join(character if character.isprintable() else " " for character in message)
-    click.echo(f"triton-watchdog: {line}", err=True)
+    click.echo(f"triton-watchdog: {one_line(message)}", err=True)
     sys.exit(EXIT_CANNOT)

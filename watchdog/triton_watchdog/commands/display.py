@@ -1,7 +1,7 @@
 """Reports on a terminal. Names and errors are printed as text, never as markup or escape codes."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import click
@@ -43,16 +43,14 @@ def print_report(report: Report, *, as_json: bool) -> None:
 
 
 def report_view(report: Report) -> RenderableType:
-    parts = [findings_view(report.findings)]
+    parts = [findings_view(report)]
     if report.series:
         parts.append(series_table(report.series))
     return Group(*parts, *(text(note, "dim") for note in report.notes))
 
 
-def findings_view(
-    findings: Iterable[Finding], is_silenced: Callable[[Finding], bool] = lambda _: False
-) -> RenderableType:
-    views = [finding_view(finding, silenced=is_silenced(finding)) for finding in findings]
+def findings_view(report: Report) -> RenderableType:
+    views = [finding_view(finding, silenced=report.is_silenced(finding)) for finding in report.findings]
     return Group(*views) if views else Text("No findings.\n")
 
 

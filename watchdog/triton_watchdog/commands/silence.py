@@ -3,11 +3,10 @@
 import difflib
 import shlex
 import time
-from datetime import UTC, datetime
 
 import click
 
-from triton_watchdog.alerts.silences import Silences, all_match, model_names
+from triton_watchdog.alerts.silences import Silences
 from triton_watchdog.commands import display
 from triton_watchdog.commands.options import json_option, with_settings
 from triton_watchdog.config.state import StateSettings
@@ -15,9 +14,10 @@ from triton_watchdog.core import logs
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.report import JSON_VERSION, Silence, plain
 from triton_watchdog.core.units import DAY, format_duration, parse_duration
-from triton_watchdog.core.words import listed
+from triton_watchdog.core.words import all_match, listed
 from triton_watchdog.record.snapshot import Setup, Snapshot
 from triton_watchdog.storage.reading import copy_of_state
+from triton_watchdog.web.wording import date
 
 MAX_DAYS = 365
 MAX_COMMENT = 500
@@ -71,7 +71,7 @@ def _add(silences: Silences, snapshot: Snapshot, model: str, seconds: float, com
     if len(comment) > MAX_COMMENT:
         raise UserError(f"--comment: longer than {MAX_COMMENT} characters")
     report = snapshot.report.load()
-    known = model_names(report) if report else set()
+    known = report.model_names if report else set()
     if known and not any(all_match([name], [model]) for name in known):
         close = difflib.get_close_matches(model, known, n=1)
         hint = f"is it `{close[0]}`?" if close else f"it knows {listed(sorted(known))}"
@@ -107,6 +107,6 @@ def _seconds(text: str) -> float:
 
 
 def _describe(silence: Silence) -> str:
-    until = f"{datetime.fromtimestamp(silence.until, UTC):%Y-%m-%d %H:%M} UTC"
+    until = date(silence.until)
     line = f"`{silence.model}` is silenced for {format_duration(silence.until - time.time())}, until {until}"
     return f"{line}: {silence.comment}" if silence.comment else f"{line}."

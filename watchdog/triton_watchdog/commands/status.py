@@ -10,7 +10,6 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from triton_watchdog.alerts.silences import is_silenced
 from triton_watchdog.commands import display
 from triton_watchdog.commands.options import json_option, with_settings
 from triton_watchdog.config.daemon import ListenSettings
@@ -72,7 +71,7 @@ def _show(report: DaemonReport) -> None:
         head.append(Text(f"Triton is down since {since}. What follows is the last known state.", "bold red"))
     screen = display.console()
     screen.print(Group(*head, Text()))
-    screen.print(display.findings_view(report.findings, lambda one: is_silenced(one, report.silences)))
+    screen.print(display.findings_view(report))
     series = [display.series_table(report.series, last_known_series(report))] if report.series else []
     for block in (_models(report), series, _incidents(report)):
         if block:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from triton_watchdog.core.findings import Finding, Incident
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.words import all_match
 
 JSON_VERSION = 1
 
@@ -121,6 +122,9 @@ class Report:
         """1 when there is a leak, however slow, or any other problem worth a warning."""
         return int(any(finding.kind == "leak" or finding.severity != "info" for finding in self.findings))
 
+    def is_silenced(self, finding: Finding) -> bool:
+        return False
+
     def to_json(self) -> dict[str, Any]:
         return {"version": JSON_VERSION, **plain(self)}
 
@@ -141,6 +145,16 @@ class DaemonReport(Report):
     resources: tuple[ResourceUse, ...] = ()
     incidents: tuple[Incident, ...] = ()
     silences: tuple[Silence, ...] = ()
+
+    @property
+    def model_names(self) -> set[str]:
+        """Also those that never loaded, which only a finding names."""
+        return {one.name for one in self.models} | {name for one in self.findings for name in one.models}
+
+    def is_silenced(self, finding: Finding) -> bool:
+        """A death names the models that may be to blame, but every model's clients suffer."""
+        is_about_models = bool(finding.models) and finding.rules.about != "death"
+        return is_about_models and all_match(finding.models, [silence.model for silence in self.silences])
 
 
 def plain(value: Any) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Verdict = Literal["warming_up", "stable", "growing", "retention", "backlog", "leak"]
+WORST_FIRST: tuple[Verdict, ...] = ("leak", "growing", "backlog", "retention", "warming_up", "stable")
 Driver = Literal["requests", "time", "reloads"]
 
 

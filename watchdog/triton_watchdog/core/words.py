@@ -1,6 +1,7 @@
-"""Small pieces of English."""
+"""Small pieces of English, and names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 
 MAX_NAMED = 5
 
@@ -23,3 +24,12 @@ def counted(number: float, noun: str) -> str:
 
 def sentences(*parts: str | None) -> str:
     return " ".join(filter(None, parts))
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def all_match(models: Iterable[str], globs: Sequence[str]) -> bool:
+    """With several candidates, any one that does not match may be the cause."""
+    return all(any(model == glob or fnmatchcase(model, glob) for glob in globs) for model in models)

@@ -90,7 +90,7 @@ class ServerState:
         self.facts = replace(self.facts, process=process, settings=view.settings)
         if triton:
             self.index = self.index if triton.index is None and not triton.gaps else triton.index or ()
-            self.asleep = frozenset(filter(view.account.is_asleep, triton.configs))
+            self.asleep = view.account.asleep
             # Triton gives no config for a model that is unloading or has failed, and the stand-in's for a sleeper.
             absent = self.asleep | {entry.name for entry in self.index if entry.in_transition or entry.failed}
             known = {**self.facts.configs, **seen.disk_configs}

@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import structlog
-
-from triton_watchdog.core.findings import SEVERITY_RANK, Finding
-from triton_watchdog.core.urgency import by_urgency
+from triton_watchdog.core.faults import Faults
+from triton_watchdog.core.findings import SEVERITY_RANK, Finding, by_urgency
 from triton_watchdog.explain.check import Check, ServerState, ServerView
 from triton_watchdog.explain.checks import all_checks
-from triton_watchdog.explain.errors import watchdog_error
 from triton_watchdog.explain.identity import Identities
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.last_known import with_last_known
 from triton_watchdog.explain.server_life import ServerLife
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +27,7 @@ class Explainer:
         self._restored = {one.id for one in state.findings}
         self._started: float | None = None
         self._last: dict[str, list[Finding]] = {}  # by check
-        self._failing: set[str] = set()
+        self._faults = Faults()
 
     @property
     def state(self) -> ExplainerState:
@@ -53,9 +48,10 @@ class Explainer:
         found = [*view.others, *self._run("reading the server's state", self._update, view)]
         for check in self._checks:
             found += self._run(f"the {check.__module__.rpartition('.')[2]} check", check, view)
+        found += self._faults.values()
         found = [replace(one, severity="info") if _is_an_effect(one, found) else one for one in found]
         self._restored -= {finding.id for finding in found}
-        has_no_result = any(self._last.get(part) is None for part in self._failing)
+        has_no_result = any(self._last.get(part) is None for part in self._faults)
         dead = {model for one in found if one.kind == "instance_died" for model in one.models}
 
         def still_holds(finding: Finding) -> bool:
@@ -81,15 +77,9 @@ class Explainer:
 
     def _run(self, part: str, check: Check, view: ServerView) -> list[Finding]:
         """A check that fails keeps its last findings, so that a fault never reads as a recovery."""
-        try:
+        with self._faults.caught(part, "Its findings are not being updated. The rest still works."):
             self._last[part] = check(view, self._server)
-        except Exception as error:
-            if part not in self._failing:
-                log.exception("a check failed", part=part)
-            self._failing.add(part)
-            return [watchdog_error(part, error), *self._last.get(part, ())]
-        self._failing.discard(part)
-        return self._last[part]
+        return self._last.get(part, [])
 
 
 def _is_an_effect(finding: Finding, found: Sequence[Finding]) -> bool:

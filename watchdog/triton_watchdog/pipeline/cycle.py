@@ -1,9 +1,7 @@
 """One cycle of watching: sample, detect, explain. `run` repeats it on a schedule, and `soak` in a loop."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-
-import structlog
 
 from triton_watchdog.accounting.account import Account, Costs
 from triton_watchdog.accounting.costs import CostState, CostTracker
@@ -23,11 +21,10 @@ from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.samples import Sample, Trace
 from triton_watchdog.core.units import DAY
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.words import listed
 from triton_watchdog.detect.other_programs import as_another_programs
 from triton_watchdog.explain.check import ServerView
-from triton_watchdog.explain.errors import watchdog_error
 from triton_watchdog.explain.explainer import Explainer, ExplainerState
-from triton_watchdog.explain.left_out import series_left_out
 from triton_watchdog.pipeline.counts import Counts, Floors
 from triton_watchdog.pipeline.tracker import MAX_SERIES, SeriesTracker
 from triton_watchdog.probing.prober import Prober
@@ -38,8 +35,6 @@ from triton_watchdog.storage.store import Store
 STATE_KEY, COSTS_KEY = "watcher", "costs"  # as stored in format 1
 SOURCE_TIMEOUT = 0.8  # as a share of the interval
 FORGET_MODELS_AFTER = 48  # times confirm_after: a day by default
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +69,7 @@ class Pipeline:
             self._slot.store, settings.memory_limit, FORGET_MODELS_AFTER * confirm_after
         )
         self._counts = Counts(saved.counts)
-        self._explainer = Explainer(interval, confirm_after, saved.explainer)
+        self.explainer = Explainer(interval, confirm_after, saved.explainer)
         self._costs_slot = Slot(self._slot.store, COSTS_KEY, CostState)
         self._costs = CostTracker(self._costs_slot.load() or CostState())
         self._sources = Sources(settings, self.clock)
@@ -100,16 +95,13 @@ class Pipeline:
     ) -> DaemonReport:
         """`others` are findings from outside the pipeline; `acting_on` are the models being reloaded."""
         before, tracker, sources = self.account, self.tracker, self._sources.statuses()
-        account, faults = before.after(seen, tracker.names), []
-        try:
+        account = before.after(seen, tracker.names)
+        with tracker.faults.caught("the accounting of costs"):  # detection does not depend on them
             account = replace(account, costs=self._costs.costs(account, is_acting=bool(acting_on)))
-        except Exception as error:  # detection does not depend on costs
-            log.exception("accounting for costs failed")
-            faults.append(watchdog_error("the accounting of costs", error))
         self.account = account
         if any(model.signs for model in account.models.values()):
             self._save_account()  # `recycle` reads it
-        tracker.observe(self._sample(account), is_down=self._explainer.down_since is not None)
+        tracker.observe(self._sample(account), is_down=self.explainer.down_since is not None)
         timed = with_time_left(tracker.reports(), account.memory.limits)
         series = self._series = self._attributed(timed)
         self.prober.update(account, series)
@@ -119,7 +111,7 @@ class Pipeline:
             shm=next((one for one in timed if one.name == SHM), None),
             counts=self._counts.risen({one.name: one for one in tracker.reports(of_counts=True)}),
             sources=sources,
-            others=[*others, *faults, *self._detection_faults()],
+            others=[*others, *tracker.faults.values(), *_left_out(tracker.left_out)],
             acting_on=acting_on,
             settings=self._settings,
             diagnoses=self.prober.diagnoses,
@@ -127,10 +119,10 @@ class Pipeline:
         return DaemonReport(
             server=self._settings.name,
             series=series,
-            findings=self.prober.hold_back(self._explainer.findings(view)),
+            findings=self.prober.hold_back(self.explainer.findings(view)),
             time=seen.time,
-            triton_version=self._explainer.facts.version,
-            triton_down_since=self._explainer.down_since,
+            triton_version=self.explainer.facts.version,
+            triton_down_since=self.explainer.down_since,
             models=account.statuses,
             sources=sources,
             needed_host_bytes=account.costs.needed_host_bytes,
@@ -158,7 +150,7 @@ class Pipeline:
     def _save_account(self) -> None:
         store, account = self._slot.store, self.account
         with store.transaction():
-            self._slot.save(PipelineState(totals_of(account), self._explainer.state, self._counts.floors))
+            self._slot.save(PipelineState(totals_of(account), self.explainer.state, self._counts.floors))
             Slot(store, LOADS_KEY, dict[str, Load]).save(account.loads)
             self._costs_slot.save(self._costs.state)
 
@@ -169,10 +161,6 @@ class Pipeline:
         loads = {name: model.loads for name, model in models.items()}
         pending = None if account.queues is None else round(sum(account.queues.values()), 1)
         return Sample(account.time, readings, requests, loads, pending)
-
-    def _detection_faults(self) -> list[Finding]:
-        errors = [watchdog_error(f"detection for {name}", one) for name, one in self.tracker.errors.items()]
-        return [*errors, *series_left_out(self.tracker.left_out, MAX_SERIES)]
 
     def _attributed(self, series: Sequence[SeriesReport]) -> tuple[SeriesReport, ...]:
         not_tritons, stacks = others_totals(series, self.account.memory.ownership), self._costs.state.stacks
@@ -187,12 +175,16 @@ class Pipeline:
 def _with_retained(series: SeriesReport, account: Account) -> SeriesReport:
     """The detector only estimates the level after loading. Where the account has measured it, that counts."""
     load = account.loads.get(holder(series.name).model or "")
-    if (
-        load is None
-        or not load.seen_unused
-        or series.name not in account.memory.readings
-        or series.memory_bytes is None
-    ):
+    reading = account.memory.readings.get(series.name)
+    if not (load and load.seen_unused and reading):
         return series
-    level = min([series.memory_bytes, *of_series(load.floor, series.name).values()])
-    return replace(series, retained_bytes=series.memory_bytes - level)
+    level = min([reading.memory_bytes, *of_series(load.floor, series.name).values()])
+    return replace(series, retained_bytes=reading.memory_bytes - level)
+
+
+def _left_out(names: Sequence[str]) -> Iterator[Finding]:
+    if names:
+        summary = f"The watchdog keeps at most {MAX_SERIES:,} series, so it would not see a leak in {listed(names)}."
+        yield Finding(
+            "blind_source:series", "blind_source", "warning", summary, "Spread the models over more servers."
+        )

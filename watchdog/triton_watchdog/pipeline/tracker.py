@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
-import structlog
 from pydantic import Field
 
 from triton_watchdog.accounting.loads import MAX_MODELS
+from triton_watchdog.core.faults import Faults
 from triton_watchdog.core.samples import COUNT_SERIES, Reading, Sample, Trace
 from triton_watchdog.core.units import MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
@@ -37,8 +37,6 @@ _ROWS_TO_CONFIRM = 48
 _TICKS_TO_COARSEN = 16
 _HEAD, _SERIES = "head", "series/"
 
-log = structlog.get_logger()
-
 
 @dataclass(slots=True)
 class _Head:
@@ -58,7 +56,7 @@ class SeriesTracker:
     def __init__(self, confirm_after: float, store: Store | None = None) -> None:
         self._confirm_after, self._store = confirm_after, store
         self._mutex = threading.Lock()
-        self.errors: dict[str, Exception] = {}  # by series; each of these keeps its last verdict
+        self.faults = Faults()  # a series whose detection fails keeps its last verdict
         self.left_out: list[str] = []  # the series of the last sample that did not fit
         self._restore({})
         if store is not None:
@@ -174,29 +172,18 @@ class SeriesTracker:
 
     def _update_verdicts(self, tick: Tick, sample: Sample, is_down: bool) -> None:
         ticks = min(tick.number - tick.previous, TICKS_TO_CONFIRM)  # a gap in watching expires nothing
-        errors, expired = {}, []
+        expired = []
         for name, series in self._series.items():
             seen = self._head.seen[name]
             if not seen.beats_missed:
-                # A count's limit is often small, and a leak can fill it within `confirm_after`.
-                is_urgent = name.startswith(COUNT_SERIES) and 2 * (seen.memory_bytes or 0) > (
-                    seen.limit_bytes or math.inf
-                )
-                own_tick = (
-                    replace(tick, confirm_after=tick.confirm_after * URGENT_COUNTS) if is_urgent else tick
-                )
-                try:
-                    series.update_verdict(self._history, own_tick, sample.time)
-                except Exception as error:
-                    if name not in self.errors:
-                        log.exception("detection failed", series=name)
-                    errors[name] = error.with_traceback(None)
+                with self.faults.caught(f"detection for {name}"):
+                    series.update_verdict(self._history, _tick_for(name, seen, tick), sample.time)
                 series.events = series.events[-EVENTS_KEPT:]
             seen.beats_missed += 0 if is_down and seen.beats_missed else ticks
             patience = LEAK_EXPIRES if series.state.verdict == "leak" else SERIES_EXPIRES
             if seen.beats_missed > patience * TICKS_TO_CONFIRM:
                 expired.append(name)
-        self.errors, models = errors, self._head.models
+        models = self._head.models
         if sample.requests:  # while Triton says nothing, no model is known to be gone
             models.update({model: missed + ticks for model, missed in models.items()})
         self._forget(expired, [model for model in models if models[model] > MODEL_EXPIRES * TICKS_TO_CONFIRM])
@@ -204,10 +191,18 @@ class SeriesTracker:
     def _forget(self, series: Collection[str], models: Collection[str]) -> None:
         for name in series:
             del self._series[name], self._head.seen[name]
+            self.faults.pop(f"detection for {name}", None)
         for model in models:
             del self._head.models[model]
         counters = [(kind, model) for model in models for kind in ("requests", "loads")]
         self._history.forget([*(("memory", name) for name in series), *counters])
+
+
+def _tick_for(series: str, seen: Seen, tick: Tick) -> Tick:
+    """A count's limit is often small, and a leak can fill it within `confirm_after`."""
+    if series.startswith(COUNT_SERIES) and 2 * (seen.memory_bytes or 0) > (seen.limit_bytes or math.inf):
+        return replace(tick, confirm_after=tick.confirm_after * URGENT_COUNTS)
+    return tick
 
 
 def _to_evict(missed: Mapping[str, int], present: Collection[str], most: int) -> list[str]:

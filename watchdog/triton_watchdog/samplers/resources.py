@@ -106,10 +106,8 @@ class ResourceSampler(Sampler[ResourceSample]):
         kernel = self._proc / "sys/kernel"
         threads = [read_number(kernel / "threads-max"), read_number(kernel / "pid_max")]
         threads += [] if is_root else [soft.get(b"processes")]
-        known.file_limit, known.thread_limit = (
-            soft.get(b"open files"),
-            min(filter(None, threads), default=None),
-        )
+        known.file_limit = soft.get(b"open files")
+        known.thread_limit = min(filter(None, threads), default=None)
         self._mapping_limit = read_number(self._proc / "sys/vm/max_map_count")
 
     def _gaps(self) -> tuple[Gap, ...]:

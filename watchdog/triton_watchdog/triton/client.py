@@ -162,15 +162,15 @@ def _path(model: str) -> str:
 
 def http_client(settings: ServerSettings, url: str, **headers: str) -> HttpClient:
     """For either of Triton's URLs, with the user's headers and TLS settings."""
-    return HttpClient(
-        url,
-        timeout=settings.triton_timeout,
-        headers=header_values(settings.triton_header) | headers,
-        tls=tls_context(settings) if url.lower().startswith("https") else None,
+    needs_tls = url.lower().startswith("https") or settings.triton_ca_file or settings.triton_cert_file
+    tls, headers = (
+        _tls_context(settings) if needs_tls else None,
+        header_values(settings.triton_header) | headers,
     )
+    return HttpClient(url, timeout=settings.triton_timeout, headers=headers, tls=tls)
 
 
-def tls_context(settings: ServerSettings) -> ssl.SSLContext:
+def _tls_context(settings: ServerSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if settings.triton_ca_file:

@@ -11,9 +11,8 @@ from triton_watchdog.core.findings import Incident
 from triton_watchdog.core.report import DaemonReport, Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import DAY, HOUR
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport
 from triton_watchdog.web.chart import Chart, draw
-from triton_watchdog.web.models import WORST_FIRST
 from triton_watchdog.web.view import is_gone, is_rising
 
 OVERVIEW_CHARTS, OVERVIEW_WIDE = 8, 2

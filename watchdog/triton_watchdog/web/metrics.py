@@ -29,7 +29,6 @@ Labels = Mapping[str, Callable[[Any], str | None]]
 class Scrape:
     report: DaemonReport
     stalled: bool
-    is_silenced: Callable[[Finding], bool]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -138,7 +137,7 @@ GROUPS = (
                    lambda f: 1 if f.holder else None,
                    {"holder": lambda f: f.holder, "line": lambda f: f.line and f"{f.line.file}:{f.line.number}"}),
     )),
-    Group("Findings", lambda scrape: filter(scrape.is_silenced, scrape.report.findings), _FINDING_LABELS, (
+    Group("Findings", lambda scrape: filter(scrape.report.is_silenced, scrape.report.findings), _FINDING_LABELS, (
         Definition("finding_silenced", "1 for a finding that a silence covers.", lambda f: 1),
     )),
     Group("Series", _current_series, {"series": lambda s: s.name}, (
@@ -255,11 +254,9 @@ GROUPS = (
 # fmt: on
 
 
-def render(
-    report: DaemonReport, *, stalled: bool, is_silenced: Callable[[Finding], bool] = lambda _: False
-) -> bytes:
+def render(report: DaemonReport, *, stalled: bool) -> bytes:
     """Every sample comes from this report, so what leaves the report leaves the metrics."""
-    scrape, page = Scrape(report, stalled, is_silenced), []
+    scrape, page = Scrape(report, stalled), []
     for group in GROUPS:
         rows = [(item, _labels(group.labels, item)) for item in group.items(scrape)]
         for one in group.definitions if rows else ():

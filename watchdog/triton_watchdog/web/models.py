@@ -9,11 +9,10 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import SERVER_ROLE
 from triton_watchdog.core.report import Cost, DaemonReport, ModelStatus
 from triton_watchdog.core.units import format_size
-from triton_watchdog.core.verdicts import SeriesReport, Verdict
+from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport, Verdict
 from triton_watchdog.web.view import is_rising, last_known_series
 from triton_watchdog.web.wording import savings, wake_time
 
-WORST_FIRST: tuple[Verdict, ...] = ("leak", "growing", "backlog", "retention", "warming_up", "stable")
 _STATES = {"READY": "", "UNAVAILABLE": "not loaded", None: "not loaded"}
 
 

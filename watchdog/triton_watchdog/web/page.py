@@ -2,7 +2,7 @@
 
 import base64
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
@@ -60,7 +60,6 @@ def render_live(view: View, report: DaemonReport, query: PageQuery, runbook_url:
         [live_card(series) for series in shown.series or ()],
         query=query,
         stalled=view.stalled(),
-        is_silenced=view.is_silenced,
         incident_card=incident_card,
         runbook_url=_without_login(runbook_url) if runbook_url else "runbook",
     )
@@ -130,7 +129,6 @@ def _render(
     *,
     query: PageQuery | None = None,
     stalled: str | None = None,
-    is_silenced: Callable[[Finding], bool] = lambda _: False,
     runbook_url: str = "",
     **context: object,
 ) -> str:
@@ -145,7 +143,6 @@ def _render(
         cards=drawn,
         charted={card.series.name for card in drawn},
         query=query,
-        is_silenced=is_silenced,
         runbook_url=runbook_url,
         **context,
     )

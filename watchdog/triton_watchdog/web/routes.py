@@ -111,8 +111,7 @@ class Application:
             return _line("The watchdog failed to answer. Its log says why.", HTTPStatus.INTERNAL_SERVER_ERROR)
 
     def _metrics(self, query: Query) -> Response:
-        view = self._view
-        body = metrics.render(view.report(), stalled=view.stalled() is not None, is_silenced=view.is_silenced)
+        body = metrics.render(self._view.report(), stalled=self._view.stalled() is not None)
         return Response(body, metrics.CONTENT_TYPE)
 
     def _health(self, query: Query) -> Response:

@@ -27,7 +27,7 @@ def _explained(name: str) -> str:
     """One of the daemon's series, in words."""
     place = holder(name)
     if place.role is None:
-        totals = {CONTAINER: "Working set of Triton's whole cgroup", SHM: "Shared memory in /dev/shm"}
+        totals = {CONTAINER: "Triton's whole cgroup, without cached files", SHM: "Shared memory in /dev/shm"}
         return totals.get(name, "The whole GPU, with all programs on it")
     who = (
         "a model's processes" if place.model else "a watched client" if place.client else "the server process"

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from triton_watchdog.accounting.holders import holder
-from triton_watchdog.core.findings import Finding, Incident
+from triton_watchdog.core.findings import Incident
 from triton_watchdog.core.report import DaemonReport, Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.verdicts import SeriesReport
@@ -19,8 +19,6 @@ class View(Protocol):
     def trace(self, name: str, seconds: float | None = None) -> Trace | None: ...
 
     def incident_trace(self, identity: str, until: float, /) -> Trace | None: ...
-
-    def is_silenced(self, finding: Finding) -> bool: ...
 
     def stalled(self) -> str | None: ...
 

@@ -40,11 +40,8 @@ def sleepers(report: DaemonReport) -> str:
 
 
 def savings(asleep: Sequence[Sleep]) -> str:
-    host, gpu = (
-        sum(one.host_bytes_saved or 0 for one in asleep),
-        sum(one.gpu_bytes_saved or 0 for one in asleep),
-    )
-    sizes = _host_and_gpu(host, gpu)
+    host = sum(one.host_bytes_saved or 0 for one in asleep)
+    sizes = _host_and_gpu(host, sum(one.gpu_bytes_saved or 0 for one in asleep))
     return sizes and f"saves {sizes}"
 
 

@@ -18,10 +18,8 @@ def exclusive(settings: ServerSettings, account: Account) -> Iterator[None]:
     They reach as far as the network namespace: a host, or all containers of a pod. Nothing listens on them.
     """
     names = [f"port/{urlsplit(settings.triton_url).port}"]
-    if account.host.server:
-        names.append(
-            f"started/{account.host.server.start_ticks}"
-        )  # unlike a PID, the same in every container
+    if account.host.server:  # unlike its PID, its start is the same in every container
+        names.append(f"started/{account.host.server.start_ticks}")
     with ExitStack() as held:
         for name in names:
             try:

@@ -15,8 +15,8 @@ from rich.progress import Progress
 from triton_watchdog.commands import EXIT_CANNOT
 from triton_watchdog.commands.analyze.files import analyze_files
 from triton_watchdog.commands.display import console, print_report
-from triton_watchdog.commands.html_file import check_html_path, html_option, write_html
 from triton_watchdog.commands.options import json_option, with_settings
+from triton_watchdog.commands.output_files import check_path, html_option, write_html
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.core.errors import UserError
@@ -41,7 +41,7 @@ def analyze(settings: AnalyzeSettings, files: tuple[str, ...], as_json: bool, ht
     may be gzipped or come from standard input (-), and may hold 128 MiB, 2,000,000 lines and 2,000 series.
     """
     if html:
-        check_html_path(html, files)
+        check_path("--html", html, files)
     if settings.prometheus and not files:
         _refuse_flags(_FOR_FILES, "is for files; with --prometheus, see --query")
         from triton_watchdog.commands.analyze.fleet import analyze_fleet  # slow to import

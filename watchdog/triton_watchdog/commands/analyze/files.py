@@ -17,11 +17,10 @@ from triton_watchdog.commands.analyze.crashes import crash_finding
 from triton_watchdog.commands.analyze.daemon_traces import with_daemons_verdict
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.findings import Finding, by_urgency
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
-from triton_watchdog.core.urgency import by_urgency
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.memory import memory_findings
 from triton_watchdog.explain.stalls import trace_stalls

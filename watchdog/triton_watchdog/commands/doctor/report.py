@@ -16,17 +16,13 @@ from triton_watchdog.commands.doctor.checks import (
 )
 from triton_watchdog.config.daemon import DoctorSettings
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.observation import Observation
-from triton_watchdog.core.report import DaemonReport, Report, SourceStatus
-from triton_watchdog.core.urgency import by_urgency
+from triton_watchdog.core.findings import Finding, by_urgency
+from triton_watchdog.core.report import Report, SourceStatus
 from triton_watchdog.explain.checks.model_configs import advisory_findings, config_findings, unusable_configs
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.server_log import log_findings
 from triton_watchdog.pipeline.cycle import Pipeline
 from triton_watchdog.readers.server_log import read_log
-from triton_watchdog.triton.client import tls_context
-from triton_watchdog.triton.model_config import is_stand_in
 from triton_watchdog.triton.repository import Repository, read_repositories
 
 
@@ -43,22 +39,18 @@ class DoctorReport(Report):
 
 
 def examine(settings: DoctorSettings, log: str | None, *, test_alert: bool) -> DoctorReport:
-    if settings.triton_ca_file or settings.triton_cert_file:
-        tls_context(settings)
     repository = _repository(settings.model_repository)
     from_log = _log_findings(log, ServerFacts(configs=repository.configs)) if log else []
     sinks = sink_checks(settings) if test_alert else []
-    seen, live = _look(settings)
+    with closing(Pipeline(settings, interval=10, confirm_after=1800)) as pipeline:
+        pipeline.evaluate(pipeline.look())  # a dead stub must be seen twice
+        live = pipeline.evaluate(seen := pipeline.look())
     # Files can be checked anywhere, so a server that is not there is then no problem.
     needs_server = not (log or settings.model_repository)
     has_server = seen.triton_answers or bool(seen.host and seen.host.server)
-    served = {
-        name: one
-        for name, one in (seen.triton.configs if seen.triton else {}).items()
-        if not is_stand_in(one)
-    }
-    configs = {**seen.disk_configs, **repository.configs, **served}
-    facts = ServerFacts(live.triton_version, configs, seen.host.server if seen.host else None, settings)
+    facts = replace(
+        pipeline.explainer.facts, configs={**repository.configs, **pipeline.explainer.facts.configs}
+    )
     visible_gpus = len(seen.gpu.gpus) if seen.gpu and has_server else None
     findings = [
         *(one for one in live.findings if one.kind not in ("blind_source", "advisory", "model_config")),
@@ -88,13 +80,6 @@ def examine(settings: DoctorSettings, log: str | None, *, test_alert: bool) -> D
         sources=live.sources,
         checks=(*(with_findings(findings, check) for check in checks), *sinks),
     )
-
-
-def _look(settings: DoctorSettings) -> tuple[Observation, DaemonReport]:
-    with closing(Pipeline(settings, interval=10, confirm_after=1800)) as pipeline:
-        pipeline.evaluate(pipeline.look())  # a dead stub must be seen twice
-        seen = pipeline.look()
-        return seen, pipeline.evaluate(seen)
 
 
 def _repository(folder: Path | None) -> Repository:

@@ -10,8 +10,8 @@ import click
 
 from triton_watchdog.commands.child import interrupt_on_termination
 from triton_watchdog.commands.display import console, print_report, text
-from triton_watchdog.commands.html_file import check_html_path, html_option, write_html
 from triton_watchdog.commands.options import json_option, with_settings
+from triton_watchdog.commands.output_files import check_path, html_option, write, write_html
 from triton_watchdog.commands.soak.baseline import read_baseline
 from triton_watchdog.commands.soak.gate import evaluate
 from triton_watchdog.commands.soak.markdown import summary
@@ -54,9 +54,9 @@ def soak(
         raise UserError("give a load command, as in: triton-watchdog soak -- perf_analyzer -m MODEL")
     earlier = read_baseline(baseline) if baseline else None
     if markdown:
-        _check_markdown_path(markdown, others=(baseline, html))
+        check_path("--markdown", markdown, (baseline, html))
     if html:
-        check_html_path(html)
+        check_path("--html", html, (baseline,))
     if traces:
         _write_traces(traces, [])
     logs.configure("error")
@@ -70,30 +70,12 @@ def soak(
     print_report(report, as_json=as_json)
     console(stderr=as_json).print(text(conclusion, _STYLES[result.outcome]), soft_wrap=True)
     if markdown:
-        _write_markdown(markdown, summary(result, report))
+        write("--markdown", markdown, summary(result, report))
     if html:
         write_html(html, replace(report, notes=(conclusion, *report.notes)), all_traces)
     if traces:
         _write_traces(traces, all_traces)
     return EXIT_CODES[result.outcome]
-
-
-def _check_markdown_path(path: Path, others: Sequence[Path | None]) -> None:
-    """Before the run, which may take hours."""
-    try:
-        if path.is_dir() or not path.parent.is_dir():
-            raise UserError(f"--markdown: {path} is not a file in an existing folder")
-    except OSError as error:
-        raise UserError(f"--markdown: cannot use {path}: {error.strerror}") from None
-    if path.resolve() in [other.resolve() for other in others if other]:
-        raise UserError(f"--markdown: {path} is already given to another flag; name a new file")
-
-
-def _write_markdown(path: Path, content: str) -> None:
-    try:
-        path.write_text(content, "utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"--markdown: cannot write {path}: {error.strerror}") from None
 
 
 def _write_traces(folder: Path, traces: Sequence[Trace]) -> None:

@@ -1,11 +1,13 @@
 """Decides whether a recorded run passes, fails or is inconclusive."""
 
 import signal
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.loads import Model
 from triton_watchdog.commands.soak.baseline import LEAST_INCREASE, Baseline, Change, compare
 from triton_watchdog.commands.soak.measures import (
     Tested,
@@ -18,14 +20,13 @@ from triton_watchdog.commands.soak.recording import LONGEST_CONFIRM_AFTER, SHORT
 from triton_watchdog.commands.soak.result import Outcome, Result, SmallestLeak, SoakReport
 from triton_watchdog.config.soak import SoakSettings
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.report import DaemonReport, Report
+from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration, format_size
 from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.pipeline.cycle import Pipeline
 
 CONFIRM_SHARE = 1 / 3  # of the time under load
-_DEATHS = ("server_died", "startup_crash", "instance_died")
 _UNFINISHED = {"growing": "was still growing", "warming_up": "was not watched for long enough"}
 
 
@@ -56,8 +57,20 @@ def evaluate(
 ) -> tuple[Result, SoakReport, list[Trace]]:
     seconds = max(recording.load_seconds, SHORTEST_RUN)
     confirm_after = round(min(seconds * CONFIRM_SHARE, LONGEST_CONFIRM_AFTER))
-    first, last, traces = _replay(recording, settings, confirm_after)
-    requests, failed = _requests_between(first, last), recording.failed_requests()
+    without_probe = settings.model_copy(update={"probe_dir": None})
+    with closing(
+        Pipeline(without_probe, interval=recording.interval, confirm_after=confirm_after)
+    ) as pipeline:
+        pipeline.prober.diagnoses = recording.diagnoses
+        last, first = pipeline.evaluate(recording.observations[0]), pipeline.account.models
+        for observation in recording.observations[1:]:
+            last = pipeline.evaluate(observation)
+        traces = [trace for one in last.series if (trace := pipeline.trace(one.name))]
+    pairs = {name: (first.get(name, Model(0)), now) for name, now in pipeline.account.models.items()}
+    requests = dict(
+        Counter({name: now.requests - then.requests for name, (then, now) in pairs.items()}).most_common()
+    )
+    failed = {name: now.failed - then.failed for name, (then, now) in pairs.items()}
     own = triton_series(trace.name for trace in traces)
     series = tested([trace for trace in traces if trace.name in own], requests)
     changes = compare(baseline, last.series, settings.max_increase_percent) if baseline else None
@@ -69,25 +82,6 @@ def evaluate(
     findings = (*(one for one in last.findings if one.kind != "blind_source"), *recording.blind_sources)
     notes = (*_notes(run), *_baseline_notes(baseline, changes or ()))
     return result, SoakReport(last.server, last.series, findings, notes, result), traces
-
-
-def _replay(
-    recording: Recording, settings: SoakSettings, confirm_after: float
-) -> tuple[DaemonReport, DaemonReport, list[Trace]]:
-    """The first report, the last, and the traces."""
-    without_probe = settings.model_copy(update={"probe_dir": None})
-    with closing(
-        Pipeline(without_probe, interval=recording.interval, confirm_after=confirm_after)
-    ) as pipeline:
-        pipeline.prober.diagnoses = recording.diagnoses
-        first = last = pipeline.evaluate(recording.observations[0])
-        for observation in recording.observations[1:]:
-            last = pipeline.evaluate(observation)
-        return (
-            first,
-            last,
-            [trace for series in last.series if (trace := pipeline.trace(series.name))],
-        )
 
 
 def _conclude(run: _Run, settings: SoakSettings) -> tuple[Outcome, str, tuple[SmallestLeak, ...]]:
@@ -128,9 +122,9 @@ def _why_untested(run: _Run, settings: SoakSettings) -> str | None:
 def _why_failed(run: _Run, settings: SoakSettings) -> str | None:
     findings = [one for one in run.report.findings if one not in run.caches]
     budget = settings.max_bytes_per_request
-    for kinds in (("leak",), _DEATHS):
-        if finding := next((one for one in findings if one.kind in kinds), None):
-            return finding.summary.partition(". ")[0].removesuffix(".") + "."
+    deaths = (one for one in findings if one.rules.about == "death" or one.kind == "instance_died")
+    for finding in (*(one for one in findings if one.kind == "leak"), *deaths):
+        return finding.summary.partition(". ")[0].removesuffix(".") + "."
     for series in run.series:
         if budget and (growth := growth_per_request(series)) > budget:
             return (
@@ -181,12 +175,6 @@ def _smallest_leaks(run: _Run) -> tuple[SmallestLeak, ...]:
                 SmallestLeak("gpu" if on_gpu else "host", round(size), model, round(size / requests))
             )
     return tuple(leaks)
-
-
-def _requests_between(first: DaemonReport, last: DaemonReport) -> dict[str, int]:
-    before = {model.name: model.requests or 0 for model in first.models}
-    during = {model.name: round((model.requests or 0) - before.get(model.name, 0)) for model in last.models}
-    return dict(sorted(during.items(), key=lambda item: -item[1]))
 
 
 def _notes(run: _Run) -> tuple[str, ...]:

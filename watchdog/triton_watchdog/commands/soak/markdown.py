@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from triton_watchdog.commands.display import size_text
 from triton_watchdog.commands.soak.baseline import Change
 from triton_watchdog.commands.soak.measures import triton_series
 from triton_watchdog.commands.soak.result import Result
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.units import format_size
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport
+from triton_watchdog.core.words import one_line
 
 MAX_ROWS, MAX_FINDINGS = 40, 10  # GitHub refuses a comment of over 65,536 characters
-_VERDICT_ORDER = ("leak", "growing", "retention", "backlog", "warming_up", "stable")
 
 
 def summary(result: Result, report: Report) -> str:
@@ -32,12 +33,12 @@ def summary(result: Result, report: Report) -> str:
 
 
 def _worst_first(series: SeriesReport) -> tuple[int, float]:
-    return _VERDICT_ORDER.index(series.verdict), -(series.memory_bytes or 0)
+    return WORST_FIRST.index(series.verdict), -(series.memory_bytes or 0)
 
 
 def _series_row(series: SeriesReport) -> Sequence[str]:
     verdict = "**leak**" if series.verdict == "leak" else series.verdict
-    return _code(series.name), verdict, _size(series.memory_bytes), _size(series.bytes_per_request)
+    return _code(series.name), verdict, size_text(series.memory_bytes), size_text(series.bytes_per_request)
 
 
 def _change_row(change: Change) -> Sequence[str]:
@@ -46,7 +47,7 @@ def _change_row(change: Change) -> Sequence[str]:
     else:
         amount = f"{'+' * (change.increase > 0)}{format_size(change.increase)}"
     amount = f"**{amount}**" if change.too_large else amount
-    return _code(change.series), _size(change.baseline_bytes), _size(change.memory_bytes), amount
+    return _code(change.series), size_text(change.baseline_bytes), size_text(change.memory_bytes), amount
 
 
 def _table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
@@ -55,22 +56,14 @@ def _table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
     return table + (f"\n\nAnd {len(rows) - MAX_ROWS} more." if len(rows) > MAX_ROWS else "")
 
 
-def _size(size: float | None) -> str:
-    return "-" if size is None else format_size(size)
-
-
 def _code(text: str) -> str:
-    return "`" + _one_line(text).replace("`", "'") + "`"
+    return "`" + one_line(text).replace("`", "'") + "`"
 
 
 def _prose(text: str) -> str:
     """Keeps the product's `code` spans, and escapes everything between them."""
-    parts = re.split(r"(?<!`)(`[^`]+`)(?!`)", _one_line(text))
+    parts = re.split(r"(?<!`)(`[^`]+`)(?!`)", one_line(text))
     parts[::2] = (
         re.sub(r"([\\`*_\[\]<>&#~|$])", r"\\\1", part).replace("@", "@&#8203;") for part in parts[::2]
     )
     return "".join(parts)
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -2,11 +2,9 @@
 
 import signal
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from triton_watchdog.commands.child import Child
@@ -24,9 +22,7 @@ LONGEST_CONFIRM_AFTER = 30 * MINUTE
 IDLE_SHARE, SHORTEST_IDLE, LONGEST_IDLE = 1 / 6, 10, 5 * MINUTE
 SHORTEST_RUN = 30
 STOP_SECONDS = 5
-PROBE_CONFIRM_AFTER = (
-    15  # the probe must be asked while the load still runs, however short that turns out to be
-)
+PROBE_CONFIRM_AFTER = 15  # the probe must be asked while the load still runs, however short that is
 
 
 @dataclass
@@ -47,18 +43,6 @@ class Recording:
         if len(self.observations) > MAX_OBSERVATIONS:
             self.observations = self.observations[::2]
             self.interval *= 2
-
-    def failed_requests(self) -> dict[str, int]:
-        """By model. Triton's counters restart at each load."""
-        failed: Counter[str] = Counter()
-        counted = [
-            one.triton.stats for one in self.observations if one.triton and one.triton.stats is not None
-        ]
-        for before, after in pairwise(counted):
-            for model, stats in after.items():
-                goes_on = model in before and not stats.fell_from(before[model])
-                failed[model] += stats.failed - (before[model].failed if goes_on else 0)
-        return dict(failed)
 
 
 def record(

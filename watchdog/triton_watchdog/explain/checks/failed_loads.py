@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from triton_watchdog.accounting.server import steps
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.words import listed, quoted, sentences
 from triton_watchdog.explain.check import ServerState, ServerView
@@ -70,8 +71,7 @@ def load_failures(reasons: Mapping[str, str], facts: ServerFacts) -> list[Findin
         root = _root(model, reasons)
         dependents.setdefault(root, []).extend([model] if model != root else [])
     for name, config in facts.configs.items():
-        steps = {step.get("model_name") for step in config.get("ensemble_scheduling", {}).get("step", ())}
-        for root in steps & dependents.keys():
+        for root in dependents.keys() & steps(config):
             dependents[root] += [name] if name not in dependents[root] else []
     return [_failure(root, reasons[root], others, facts) for root, others in dependents.items()]
 

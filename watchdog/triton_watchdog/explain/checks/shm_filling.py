@@ -15,18 +15,14 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
     if server.life.is_down or shm is None or not shm.limit_bytes or shm.memory_bytes is None:
         return []
     fullness = shm.memory_bytes / shm.limit_bytes
-    rate, left = (
-        shm.recent_bytes_per_hour,
-        None if server.load_explains_growth(view) else shm.recent_seconds_to_limit,
+    paces = (
+        []
+        if server.load_explains_growth(view)
+        else [(shm.recent_seconds_to_limit, shm.recent_bytes_per_hour)]
     )
-    if (
-        shm.verdict == "leak"
-        and shm.seconds_to_limit is not None
-        and (left is None or shm.seconds_to_limit < left)
-    ):
-        rate, left = shm.bytes_per_hour, shm.seconds_to_limit
-    if left is None or left >= RUNNING_OUT_WITHIN:
-        rate = left = None
+    paces += [(shm.seconds_to_limit, shm.bytes_per_hour)] * (shm.verdict == "leak")
+    urgent = (pace for pace in paces if pace[0] is not None and pace[0] < RUNNING_OUT_WITHIN)
+    left, rate = min(urgent, key=lambda pace: pace[0] or 0, default=(None, None))
     if fullness < NEARLY_FULL and left is None:
         return []
     is_critical = fullness >= FULL or (left is not None and left < RUNNING_OUT_CRITICAL_WITHIN)
