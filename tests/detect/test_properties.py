@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tests.detect.traces import CONFIRM, cut, samples, seconds, three_models, trace
+from tests.detect.traces import CONFIRM, analyzed, cut, samples, seconds, three_models, trace
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import KIB, MIB
 from triton_watchdog.pipeline.replay import replay
@@ -96,7 +96,7 @@ def any_column():
 )
 def test_no_numbers_crash_the_detector_or_reach_the_report_as_nonsense(columns, steps):
     memory, limit, pending, start, requests, loads = columns
-    report = replay(
+    report = analyzed(
         Trace(
             "x",
             steps.cumsum(),

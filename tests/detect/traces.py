@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from triton_watchdog.commands.analyze.limits import timed
 from triton_watchdog.core.samples import Reading, Sample, Trace
 from triton_watchdog.core.units import GIB
 from triton_watchdog.pipeline.replay import replay
@@ -43,7 +44,11 @@ def trace(grown, requests=None, **columns):
 
 
 def replayed(grown, requests=None, **columns):
-    return replay(trace(grown, requests, **columns), CONFIRM)
+    return analyzed(trace(grown, requests, **columns), CONFIRM)
+
+
+def analyzed(whole, confirm_after):
+    return timed([whole], [replay(whole, confirm_after)])[0]
 
 
 def verdicts(report):

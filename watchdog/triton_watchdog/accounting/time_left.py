@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.holders import CONTAINER, SHM
 from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.units import HOUR
 from triton_watchdog.core.verdicts import SeriesReport
@@ -25,14 +25,6 @@ def with_time_left(series: Sequence[SeriesReport], enclosures: Mapping[str, Limi
     return list(map(timed, series))
 
 
-def with_own_time_left(series: SeriesReport) -> SeriesReport:
-    """For a series that has its limit to itself, as one from a file has."""
-    if series.limit_bytes is None or series.memory_bytes is None:
-        return series
-    enclosure = Limit("limit", series.memory_bytes, series.limit_bytes)
-    return _at_recent_pace(_at_usual_pace(series, enclosure, 0), enclosure, 0)
-
-
 def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Limit]) -> dict[Limit, float]:
     """The growth under each limit: that of its own total where that has a rate, else the sum of its processes'."""
     together: dict[Limit, float] = defaultdict(float)
@@ -41,7 +33,7 @@ def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Limit]) -
             continue
         if enclosure.series and enclosure.series in rates:
             together[enclosure] = rates[enclosure.series]
-        elif holder(name).role:
+        elif name not in (CONTAINER, SHM):
             together[enclosure] += rate
     return together
 

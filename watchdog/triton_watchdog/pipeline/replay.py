@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from triton_watchdog.accounting.time_left import with_own_time_left
 from triton_watchdog.core.samples import Floats, Reading, Trace
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.detect.tick import FEWEST_NEW_SAMPLES, TICKS_TO_CONFIRM, Tick, Ticker
@@ -60,7 +59,7 @@ def replay(
             if seen.samples and not seen.beats_missed:
                 series.update_verdict(history, tick, float(trace.time[end - 1]))
             seen.beats_missed += 1
-    return with_own_time_left(series.report(seen))
+    return series.report(seen)
 
 
 def _history_rows(trace: Trace, columns: dict[Key, Floats]) -> Floats:

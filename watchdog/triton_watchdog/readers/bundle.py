@@ -13,7 +13,7 @@ from triton_watchdog.core.samples import Origin
 from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.files import Log, read_log
 from triton_watchdog.readers.hints import Hints
-from triton_watchdog.readers.naming import distinct
+from triton_watchdog.readers.naming import distinct, whole_of
 from triton_watchdog.readers.source import MAX_BYTES, plain_text
 
 VERSION = 1
@@ -75,7 +75,7 @@ def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Log:
         try:
             trace, *_ = read_log(plain_text(archive.read(file.file)), series, hints).traces
             log.traces.append(
-                replace(trace, name=series, part_of=_whole(series), origin=trace.origin or origin)
+                replace(trace, name=series, part_of=whole_of(series), origin=trace.origin or origin)
             )
         except UserError as error:
             log.notes.append(f"{name}: left out {series}: {error}.")
@@ -86,10 +86,3 @@ def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Log:
     if not log.traces:
         raise UserError("this bundle holds no trace that can be read: its daemon may have seen no memory")
     return log
-
-
-def _whole(series: str) -> str | None:
-    """The container or the GPU that a series is a part of."""
-    if series.startswith("gpu/"):
-        return "/".join(series.split("/")[:2]) if series.count("/") > 1 else None
-    return None if series == "host/container" else "host/container"

@@ -69,3 +69,10 @@ def _shown(key: str, value: str) -> str:
     if not value.isdigit() or key == "holder":
         return value
     return f"GPU {value}" if key in _GPU_NUMBERS else f"{key} {value}"
+
+
+def whole_of(series: str, container: str = "host/container") -> str | None:
+    """The container or the GPU that one of the daemon's series is a part of."""
+    if series.startswith("gpu/"):
+        return "/".join(series.split("/")[:2]) if series.count("/") > 1 else None
+    return None if series == container else container

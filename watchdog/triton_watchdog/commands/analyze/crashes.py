@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.commands.analyze.analysis import format_moment, without_time_left
+from triton_watchdog.commands.analyze.analysis import format_moment
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_size
@@ -31,7 +31,7 @@ def crash_finding(trace: Trace, report: SeriesReport, confirm_after: float) -> F
     before = replay(trace.select(trace.time <= trace.time[last]), confirm_after)
     if before.verdict != "leak" and not (crashes and before.verdict == "growing" and before.sustained):
         return None
-    leak = report if report.verdict == "leak" else replace(without_time_left(before), verdict="leak")
+    leak = report if report.verdict == "leak" else replace(before, verdict="leak")
     finding = next(finding for finding in memory_findings([leak]) if finding.kind == "leak")
     when, size = format_moment(float(trace.time[last])), format_size(trace.memory_bytes[last])
     after = format_size(trace.memory_bytes[last + 1 : last + 1 + SAMPLES_TO_FALL].min())

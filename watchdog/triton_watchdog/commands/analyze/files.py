@@ -14,7 +14,8 @@ from triton_watchdog.commands.analyze.analysis import (
     format_moment,
 )
 from triton_watchdog.commands.analyze.crashes import crash_finding
-from triton_watchdog.commands.analyze.daemon_traces import with_daemons_verdict
+from triton_watchdog.commands.analyze.daemon_traces import with_daemons_time_left, with_daemons_verdict
+from triton_watchdog.commands.analyze.limits import timed
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
@@ -105,7 +106,10 @@ def _reports(
     for trace in traces:
         reports.append(with_daemons_verdict(replay(trace, confirm_after, show), trace, confirm_after, notes))
         done += len(trace.time)
-    return reports
+    return [
+        with_daemons_time_left(report, trace, confirm_after)
+        for trace, report in zip(traces, timed(traces, reports), strict=True)
+    ]
 
 
 def _findings(

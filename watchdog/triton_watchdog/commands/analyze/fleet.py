@@ -21,6 +21,7 @@ from triton_watchdog.commands.analyze.analysis import (
     format_moment,
     without_time_left,
 )
+from triton_watchdog.commands.analyze.limits import timed
 from triton_watchdog.commands.analyze.replicas import MergedFinding, PodSeries, merge_replicas
 from triton_watchdog.commands.analyze.screening import screened_replay
 from triton_watchdog.config.analyze import AnalyzeSettings
@@ -126,17 +127,19 @@ def _analyze_pod(settings: AnalyzeSettings, window: Window, pod: Pod) -> _PodRes
         history = _history(prometheus, settings, pod, window)
     except UserError as error:
         return _PodResult(pod, error=str(error))
+    traces = history.traces
+    if not traces:
+        return _PodResult(pod, warnings=tuple(prometheus.warnings)[:MAX_WARNINGS])
+    usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
+    confirm_after = settings.confirm_after or fit_confirm_after(usual, duration_of(traces))
+    examine = replay if settings.confirm_after else screened_replay
+    reports = timed(traces, [examine(trace, confirm_after) for trace in traces])
     series = []
-    for trace in history.traces:
+    for trace, report in zip(traces, reports, strict=True):
         named = _named(trace, pod)
-        if confirm_after := settings.confirm_after:
-            report = replay(named, confirm_after)
-        else:
-            usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
-            confirm_after = fit_confirm_after(usual, duration_of(history.traces))
-            report = screened_replay(named, confirm_after)
+        stalls = trace_stalls(named, confirm_after)
         series.append(
-            PodSeries(pod.name, trace.name, report, confirm_after, trace_stalls(named, confirm_after))
+            PodSeries(pod.name, trace.name, replace(report, name=named.name), confirm_after, stalls)
         )
     return _PodResult(pod, tuple(series), tuple(prometheus.warnings)[:MAX_WARNINGS])
 

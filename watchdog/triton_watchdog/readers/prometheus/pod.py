@@ -10,6 +10,7 @@ import numpy as np
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import HOUR
 from triton_watchdog.readers.assembly import MAX_MEMORY, known_sum
+from triton_watchdog.readers.naming import whole_of
 from triton_watchdog.readers.prometheus.client import Labels, Prometheus, Result, Window
 from triton_watchdog.readers.prometheus.discovery import Pod
 from triton_watchdog.readers.prometheus.queries import MEMORY_ROLES
@@ -67,6 +68,8 @@ def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
     if len(containers) > 1:
         containers.pop(_CONTAINER, None)  # the pod's total, and its pause container
     own = _by(_own, results["own_memory"])
+    # Triton's container, which cAdvisor does not mark, is the fullest.
+    triton = max(containers, key=lambda name: _last_known(containers[name]), default="host/container")
     if containers:
         own.pop("host/container", None)
     limits = {
@@ -96,7 +99,13 @@ def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
                 pending=known_sum(list(queues.values()))[known] if queues else None,
                 requests={model: totals[known] for model, totals in requests.items() if only in ("", model)},
                 loads={model: totals[known] for model, totals in loads.items() if only in ("", model)},
+                part_of=whole_of(name, triton) if name in own else None,
             )
+
+
+def _last_known(results: list[Result]) -> float:
+    values = _merged(results)[0]
+    return float(values[np.isfinite(values)][-1:].sum())
 
 
 def _by(naming: Callable[[Labels], str], results: list[Result]) -> dict[str, list[Result]]:
