@@ -12,7 +12,7 @@ _LAGS = (0, 0.5, 1)  # in bins: a queue estimated from finished requests is late
 
 def bytes_per_queued(past: Past, start: float, recent: Window, known: float | None) -> float | None:
     """What each waiting request holds, for as long as the queue holds enough to matter."""
-    waiting = float(np.fmax(recent.pending, 0).max())
+    waiting: float = max(recent.queue.tolist())
     if waiting < thresholds.QUEUE:
         return None
     each = known or _fit(past.window(start, (past.now - start) / _BINS))
@@ -22,7 +22,7 @@ def bytes_per_queued(past: Past, start: float, recent: Window, known: float | No
 def is_stalled(past: Past, confirm_after: float) -> bool:
     """Whether requests wait and none has completed for a while."""
     window = past.window(past.row_at(past.now - thresholds.STALLED * confirm_after))
-    if not len(window) or not (window.counted.all() and (window.pending >= thresholds.QUEUE).all()):
+    if not len(window) or not (window.queue.min() >= thresholds.QUEUE and window.counted.all()):
         return False
     return bool(window.requests.last[-1].sum() == window.requests.first[0].sum())
 

@@ -6,10 +6,10 @@ from triton_watchdog.core.verdicts import Verdict
 from triton_watchdog.detect import backlog, leak, process, retention, thresholds
 from triton_watchdog.detect.follow import follow_leak
 from triton_watchdog.detect.forecast import with_growth
-from triton_watchdog.detect.growth import find_growth
-from triton_watchdog.detect.pace import recent_pace
-from triton_watchdog.detect.review import review
-from triton_watchdog.detect.rises import find_rises
+from triton_watchdog.detect.growth import find_growth, window_since
+from triton_watchdog.detect.pace import could_outreach, recent_pace
+from triton_watchdog.detect.review import Review
+from triton_watchdog.detect.rises import find_rises, rising_windows
 from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.steps import find_steps
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
@@ -64,19 +64,30 @@ def _seek_rises(state: State, past: Past, tick: Tick) -> tuple[State, Growth | N
     if past.now - state.started < tick.confirm_after:
         return state, None
     stuck = backlog.is_stalled(past, tick.confirm_after) or backlog.never_drains(past, tick.confirm_after)
-    found = list(find_rises(past, state.started, tick.confirm_after, queue_is_load=not stuck))
-    paces = filter(None, (recent_pace(rises, state.started + tick.confirm_after) for rises in found))
-    state = replace(state, pace=max(paces, key=lambda pace: pace.bytes_per_hour * pace.horizon, default=None))
-    if stuck or (state.verdict == "leak" and state.growth and not state.growth.steps):
-        return state, None
-    in_steps = (find_steps(rises, past, state.started, tick.confirm_after) for rises in found)
-    return state, next(filter(None, in_steps), None)
+    seeks_steps = not stuck and not (state.verdict == "leak" and state.growth and not state.growth.steps)
+    best, in_steps = None, None
+    for window, seconds in rising_windows(past, state.started, tick.confirm_after):
+        if best and not seeks_steps and not could_outreach(window, best):
+            continue
+        if rises := find_rises(window, seconds, state.started, queue_is_load=not stuck):
+            pace = recent_pace(rises, state.started + tick.confirm_after)
+            best = pace if pace and (not best or pace.reach > best.reach) else best
+            if seeks_steps and (in_steps := find_steps(rises, past, state.started, tick.confirm_after)):
+                seeks_steps = False
+    return state if best is state.pace else replace(state, pace=best), in_steps
 
 
 def _seek_growth(state: State, past: Past, tick: Tick) -> State:
     starts = list(tick.window_starts(state.started, past.now))
-    found = [growth for start in starts if (growth := find_growth(past, start, tick.confirm_after))]
-    found = [growth for growth in found if leak.is_visible(growth, tick.confirm_after)]
+    found = [
+        growth
+        for start in starts
+        if (
+            growth := find_growth(
+                window_since(past, start), past.now - start, tick.confirm_after, thresholds.VISIBLE
+            )
+        )
+    ]
 
     def could_confirm(growth: Growth) -> bool:
         lasted = leak.has_lasted(growth, state.started, tick.confirm_after)
@@ -86,7 +97,7 @@ def _seek_growth(state: State, past: Past, tick: Tick) -> State:
     for growth in sorted(found, key=lambda growth: (not could_confirm(growth), -leak.rank(growth, past.now))):
         if best and not could_confirm(growth):
             break
-        reviewed = review(past, state.started, growth)
+        reviewed = Review(past, state.started, growth)
         sustained = leak.is_sustained(growth, reviewed, tick.confirm_after)
         if sustained and could_confirm(growth):
             return _confirmed(state, past, growth)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from triton_watchdog.core.samples import Floats
-from triton_watchdog.detect.signals import changes
+from triton_watchdog.detect.signals import changes, padded
 
 _SUDDEN = 0.7  # a fall is sudden if this much of it comes at once
 _MOST_SUDDEN_FALLS = 8
@@ -42,6 +42,6 @@ def given_back(time: Floats, memory: Floats, released: Floats) -> float:
 
 def _without_dips(memory: Floats) -> Floats:
     """Fills in falls that are made good within two bins."""
-    padded = np.pad(memory, 2, "edge")
-    tops = np.maximum(np.maximum(padded[:-2], padded[1:-1]), padded[2:])
+    wider = padded(memory, 2)
+    tops = np.maximum(np.maximum(wider[:-2], wider[1:-1]), wider[2:])
     return np.minimum(np.minimum(tops[:-2], tops[1:-1]), tops[2:])

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from triton_watchdog.detect import leak, thresholds
 from triton_watchdog.detect.forecast import with_growth
-from triton_watchdog.detect.growth import find_growth, view_since
-from triton_watchdog.detect.review import review
+from triton_watchdog.detect.growth import find_growth, is_dense, window_since
+from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.signals import View, changes, lowest_from_then_on, without_one_jump
 from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
@@ -17,29 +17,30 @@ _AS_EXPECTED = (0.6, 2)  # growth within these multiples of the forecast needs n
 def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -> State:
     """`in_steps` is the newest evidence from steps, if there is any."""
     assert state.growth and state.confirmed_by
-    growth, stopped = state.growth, False
+    growth, slowed = state.growth, []
     if in_steps and growth.steps and growth.fits_in(in_steps.seconds):
         growth = leak.renewed(growth, in_steps)
     for start in tick.window_starts(state.started, past.now):
-        view = view_since(past, start) if past.now - start >= tick.confirm_after else None
-        if view is None or (growth.counted and not view.counted):
+        seconds = past.now - start
+        if seconds < tick.confirm_after or not is_dense(window := window_since(past, start)):
+            continue
+        view = View.of(window)
+        if growth.counted and not view.counted:
             continue
         expected = max(float(view.progress(growth.terms)[-1]), 1)
         pace = float(view.memory[-1] - view.memory[0]) / expected
         slower, faster = pace < _AS_EXPECTED[0], pace > _AS_EXPECTED[1]
         # A narrow window of a staircase is always too fast or too slow.
         unexpected = (faster or slower) and not growth.steps
-        if unexpected or growth.fits_in(past.now - start) or growth.end < state.started:
-            new = find_growth(past, start, tick.confirm_after)
+        if unexpected or growth.fits_in(seconds) or growth.end < state.started:
+            new = find_growth(window, seconds, tick.confirm_after, share=1)
             # A one-off step raises the pace too, but is no reason to give up a better fit.
             if new and _is_better(new, growth, new.bytes > _AS_EXPECTED[1] * expected, state, past, tick):
                 growth = leak.renewed(growth, new)
-                continue
-        stopped = stopped or (
-            slower and start >= state.confirmed_by.start and _is_over(view, state, past, tick)
-        )
+        if slower and start >= state.confirmed_by.start:
+            slowed.append(view)
     if (
-        (stopped and growth is state.growth)
+        (growth is state.growth and _is_over(slowed, state, past, tick))
         or _was_undone(state, past, tick)
         or _lost_its_driver(state, past, tick)
     ):
@@ -57,29 +58,25 @@ def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past,
     if old.fits_in(new.seconds) and new.cause.candidates == old.cause.candidates:
         return leak.rank(new, past.now) >= leak.rank(old, past.now)
     overtakes = faster or leak.rank(new, past.now) >= leak.rank(old, past.now)
-    return overtakes and leak.is_sustained(new, review(past, state.started, new), tick.confirm_after)
+    return overtakes and leak.is_sustained(new, Review(past, state.started, new), tick.confirm_after)
 
 
-def _is_over(view: View, state: State, past: Past, tick: Tick) -> bool:
+def _is_over(views: list[View], state: State, past: Past, tick: Tick) -> bool:
+    """`views` are those that grew by less than expected, narrowest first."""
     assert state.growth and state.confirmed_by
     lasted = max(state.growth.end - max(state.confirmed_by.start, state.started), 0)
-    if view.counted:
-        wait = min(lasted * 3 / 4, thresholds.LONGEST_WAIT * tick.confirm_after)
-    else:
-        wait = min(
-            max(lasted * 3 / 2, thresholds.LONGEST_WAIT * tick.confirm_after),
-            thresholds.QUIET_NIGHT * tick.confirm_after,
-        )
-    if view.time[-1] - view.time[0] < wait or not leak.has_stopped(view, state.growth, state.confirmed_by):
-        return False
-    # A pause proves nothing if the next step may not be due yet, or if memory has fallen by as much before.
-    missing = float(view.progress(state.growth.terms)[-1])
-    if missing < thresholds.LONG_PAUSE * _largest_step(state, past):
-        return False
-    return (
-        missing
-        >= thresholds.BEYOND_FALLS * review(past, state.started, _since(state.growth, state, past)).given_back
-    )
+    longest, night = thresholds.LONGEST_WAIT * tick.confirm_after, thresholds.QUIET_NIGHT * tick.confirm_after
+    for view in reversed(views):
+        wait = min(lasted * 3 / 4, longest) if view.counted else min(max(lasted * 3 / 2, longest), night)
+        if view.time[-1] - view.time[0] < wait:
+            continue
+        # A pause proves nothing if the next step may not be due yet, or if memory has fallen by as much before.
+        missing = float(view.progress(state.growth.terms)[-1])
+        if missing < thresholds.LONG_PAUSE * _largest_step(state, past):
+            return False
+        if leak.has_stopped(view, state.growth, state.confirmed_by):
+            return missing >= thresholds.BEYOND_FALLS * _given_back(state, past)
+    return False
 
 
 def _largest_step(state: State, past: Past) -> float:
@@ -91,6 +88,8 @@ def _largest_step(state: State, past: Past) -> float:
 
 def _was_undone(state: State, past: Past, tick: Tick) -> bool:
     assert state.growth and state.confirmed_by
+    if not tick.every(2):
+        return False
     recent = past.window(max(state.started, past.now - tick.confirm_after))
     growth = state.growth
     origin = (
@@ -100,11 +99,11 @@ def _was_undone(state: State, past: Past, tick: Tick) -> bool:
     )
     leaked = growth.level + growth.bytes - origin
     enough = thresholds.UNDONE * max(leaked, state.confirmed_by.bytes)
-    if not tick.every(2) or len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
+    if len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
         return False
     if recent.high[-1] > origin + (1 - thresholds.UNDONE) * leaked:
         return False
-    return review(past, state.started, _since(state.growth, state, past)).given_back >= enough
+    return _given_back(state, past) >= enough
 
 
 def _lost_its_driver(state: State, past: Past, tick: Tick) -> bool:
@@ -117,6 +116,8 @@ def _lost_its_driver(state: State, past: Past, tick: Tick) -> bool:
     return state.growth.end < state.started < past.now - thresholds.QUIET_NIGHT * tick.confirm_after
 
 
-def _since(growth: Growth, state: State, past: Past) -> Growth:
-    """The same growth, taken to reach until now and no further back than the present process."""
-    return replace(growth, start=max(state.started, past.now - growth.seconds), end=past.now)
+def _given_back(state: State, past: Past) -> float:
+    """The leak's growth is taken to reach until now, and no further back than the present process."""
+    assert state.growth
+    growth = replace(state.growth, start=max(state.started, past.now - state.growth.seconds), end=past.now)
+    return Review(past, state.started, growth).given_back

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from triton_watchdog.core.units import DAY, HOUR
-from triton_watchdog.detect.signals import View, changes
+from triton_watchdog.detect.signals import View, changes, median
 from triton_watchdog.detect.state import Forecast, Growth, State
 from triton_watchdog.history.past import Past
-from triton_watchdog.history.table import CLOCK, LOW, ROWS_PER_DOUBLING
+from triton_watchdog.history.table import ROWS_PER_DOUBLING
 
 _ALMOST_A_DAY = 0.9 * DAY
 _MOST_DAYS = 7
@@ -26,7 +26,7 @@ def _forecast(past: Past, growth: Growth, confirmed: bool) -> Forecast:
 
 def _loaded_slope(past: Past, growth: Growth) -> float | None:
     """Bytes per second while requests come. Only the newest rows are narrow enough to leave the pauses out."""
-    newest = past.rows[-_NARROW_ROWS:, LOW, CLOCK][0]
+    newest = past.times[-_NARROW_ROWS:][0]
     view = View(past.window(max(growth.start, newest)), by_floor=True, counted=growth.counted)
     if not growth.counted or len(view.window) < 2:
         return None
@@ -61,5 +61,5 @@ def _usual_pace(past: Past, growth: Growth) -> float | None:
     days = (time[-1] - time[0] + DAY - _ALMOST_A_DAY) // DAY
     days = min(days, np.ceil((time[-1] - first_moved) / DAY))
     seconds = changes(time)
-    watched = (time >= time[-1] - days * DAY) & (seconds <= max(3 * HOUR, 2 * np.median(seconds)))
+    watched = (time >= time[-1] - days * DAY) & (seconds <= max(3 * HOUR, 2 * median(seconds)))
     return float(changes(progress) @ watched / max(seconds @ watched, 1))

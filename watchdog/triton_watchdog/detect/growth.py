@@ -1,5 +1,6 @@
 """Does one window hold steady growth that load does not explain?"""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +10,13 @@ from triton_watchdog.core.units import KIB
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.cause import name_cause
 from triton_watchdog.detect.regression import Candidates, Regression, squares
-from triton_watchdog.detect.signals import View, changes, least_growth
+from triton_watchdog.detect.signals import View, changes, largest_fall, least_growth
 from triton_watchdog.detect.state import Cause, Growth, Term
 from triton_watchdog.history.past import Past, Window
 
 BINS = 48
-
-
 _PAGE = 4 * KIB
+_QUARTERS = np.linspace(0, 1, 5)
 
 # The share of the unexplained variance that a column must remove to enter the fit.
 _LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
@@ -27,40 +27,39 @@ _LONGEST_GAP = 0.4  # as a share of the window
 _LARGEST_JUMP = 0.3  # as a share of the growth: it takes four steps to make a staircase
 _LEAST_NET_RISE = 0.3  # as a share of the growth: the rest may be hidden by load or undone by steps
 _PER_COLUMN = 1.15  # other drivers may fit this much worse for each column that was chosen to suit the best
+_LEAST_RATIO = thresholds.VISIBLE * thresholds.LEAST_SIGNAL_TO_NOISE
 _MINOR_TERM = 0.1  # a driver behind less of the growth than this is not reported
 
 
-def view_since(past: Past, start: float) -> View | None:
-    """None if the samples since `start` are too few or too far apart."""
-    window = past.window(start, (past.now - start) / BINS * 1.001)
-    return View.of(window) if _is_dense(window) else None
+def window_since(past: Past, start: float) -> Window:
+    return past.window(start, (past.now - start) / BINS * 1.001)
 
 
-def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None:
-    window = past.window(start, (past.now - start) / BINS * 1.001)
-    calm = min(_CALM_UNTIL * confirm_after / (past.now - start), _CALM_UNTIL)
-    if len(window) < thresholds.FEWEST_BINS or not _rose(window, calm) or not _is_dense(window):
+def find_growth(window: Window, seconds: float, confirm_after: float, share: float) -> Growth | None:
+    """In a window that is `seconds` wide, with at least this `share` of the evidence that a leak needs."""
+    calm = min(_CALM_UNTIL * confirm_after / seconds, _CALM_UNTIL)
+    if len(window) < thresholds.FEWEST_BINS or not _rose(window, calm) or not is_dense(window):
         return None
     if _came_with_new_models(window):
         return None
     view = View.of(window)
     options, clocks, regression = _fit_clocks(view)
-    drivers, load, steps = regression.groups
+    drivers, load, _ = regression.groups
     shares = regression.weights[drivers] * (clocks[-1] - clocks[0])
     lead, grown = int(shares.argmax()), float(shares.sum())
     if grown < least_growth(float(view.memory[-1])):
         return None
 
-    trend = regression.part(drivers)
-    unexplained = view.memory - regression.part(load) - regression.part(steps)
+    trend, loaded, stepped = map(regression.part, regression.groups)
+    unexplained = view.memory - loaded - stepped
     noise = noise_of(unexplained - trend, len(regression.chosen))
     # Load is never explained exactly, and where it rose with the trend, the error looks like growth.
-    noise = float(np.hypot(noise, thresholds.LOAD_ERROR * max(changes(regression.part(load)).sum(), 0)))
-    if grown / noise < thresholds.VISIBLE * thresholds.LEAST_SIGNAL_TO_NOISE or not _is_spread(
-        trend - trend[0], unexplained
-    ):
+    noise = math.hypot(noise, thresholds.LOAD_ERROR * max(loaded[-1] - loaded[0], 0))
+    level, width = max(float(view.memory[0]), 1), float(view.time[-1] - view.time[0]) / confirm_after
+    needed = max(ratio_needed(width, grown / level, view.counted) * share, _LEAST_RATIO)
+    if grown / noise < needed or not _is_spread(trend - trend[0], unexplained):
         return None
-    net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * regression.part(steps)[-1])
+    net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * stepped[-1])
     if (
         net_rise < _LEAST_NET_RISE * grown
         or regression.certainty(lead, load) < thresholds.STANDARD_ERRORS + 1
@@ -78,7 +77,7 @@ def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None
         noise=noise,
         persistence=_carried_over(unexplained - trend),
         largest_step=_largest_step(unexplained, trend),
-        level=max(float(view.memory[0]), 1),
+        level=level,
         counted=view.counted,
         lasted=lasted,
         idle_per_second=_idle_slope(view, terms[0], unexplained),
@@ -86,30 +85,47 @@ def find_growth(past: Past, start: float, confirm_after: float) -> Growth | None
     )
 
 
+def ratio_needed(width: float, size: float, counted: bool) -> float:
+    """Of signal to noise, for a leak. `width` is in multiples of `confirm_after`, and `size` of the level."""
+    eased = thresholds.SIGNAL_TO_NOISE * math.pow(max(width, 1), -thresholds.EASING)
+    needed = max(eased, thresholds.LEAST_SIGNAL_TO_NOISE)
+    if counted:
+        return needed
+    # The pace wanders with traffic unseen, so size may stand in for straightness.
+    return needed * thresholds.UNCOUNTED / (1 + thresholds.SIZE_FOR_NOISE * min(size, 1) ** 2)
+
+
 def _fit_clocks(view: View) -> tuple[list[Term], Floats, Regression]:
     """The sum of all models is often the best single clock, and would then hide that only two of them leak."""
     options, clocks = signals.clocks(view)
-    regression = fit(view, clocks)
+    others = load_and_steps(view)
+    regression = fit(view, clocks, others)
     single = [i for i, option in enumerate(options) if len(option.models) <= 1]
     if regression.chosen[-1] not in single:
-        apart = fit(view, clocks[:, single])
+        apart = fit(view, clocks[:, single], others)
         if apart.misfit < _SECOND_DRIVER_WORTH * regression.misfit:
             return [options[i] for i in single], clocks[:, single], apart
     return options, clocks, regression
 
 
-def fit(view: View, clocks: Floats) -> Regression:
-    """Memory by the clocks, load and one-off steps, in that order."""
+def load_and_steps(view: View) -> list[Candidates]:
     bins = len(view.window)
     width = (view.time[-1] - view.time[0]) / (bins - 1)
-    load = signals.load(view, signals.LAGS * width)
-    scarcity = (BINS / bins) ** 0.7  # with fewer bins, chance explains more
-    candidates = Candidates.join(
-        Candidates.of(clocks, _SECOND_DRIVER_WORTH * scarcity**0.5),
-        Candidates.of(load, _LOAD_WORTH * scarcity),
-        Candidates.of(signals.steps(bins), _STEP_WORTH * scarcity, either_sign=True),
-    )
-    return Regression(view.memory, candidates, bins // 6, _persistence(view.memory, clocks))
+    return [
+        Candidates(signals.load(view, signals.LAGS * width), _LOAD_WORTH * _scarcity(bins)),
+        Candidates(signals.steps(bins), _STEP_WORTH * _scarcity(bins), either_sign=True),
+    ]
+
+
+def fit(view: View, clocks: Floats, others: list[Candidates]) -> Regression:
+    bins = len(view.window)
+    drivers = Candidates(clocks, _SECOND_DRIVER_WORTH * _scarcity(bins) ** 0.5)
+    return Regression(view.memory, [drivers, *others], bins // 6, _persistence(view.memory, clocks))
+
+
+def _scarcity(bins: int) -> float:
+    """With fewer bins, chance explains more."""
+    return math.pow(BINS / bins, 0.7)
 
 
 def _explain(
@@ -137,6 +153,8 @@ def _explain(
 
 def _evenly_reloaded(view: View) -> list[str]:
     """The models whose loads come so evenly that no fit can tell them from time."""
+    if not view.window.past.loads:
+        return []
     models, totals = view.totals("reloads")
     loads = totals - totals[0]
     off_pace = (loads - np.outer(view.time - view.time[0], loads[-1]) / np.ptp(view.time)).std(axis=0)
@@ -154,26 +172,29 @@ def noise_of(residuals: Floats, parameters: int) -> float:
 def _rose(window: Window, calm: float) -> bool:
     """A quick look that spares most windows the fit: memory rose all along, by `calm` times its falls."""
     floor, third = window.low, len(window) // 3
-    risen = floor[-1] - floor[0]
-    if risen < 0.5 * least_growth(floor[-1]):
+    risen = floor.item(-1) - floor.item(0)
+    if risen < 0.5 * least_growth(floor.item(-1)):
         return False
+
+    def shows_it(edge: Floats) -> bool:
+        early, middle, late = np.minimum.reduceat(edge, (0, third, len(edge) - third)).tolist()
+        return bool(early <= middle <= late and risen >= calm * largest_fall(edge))
+
     # The floor ignores spikes and the ceiling ignores dips, so either may show the rise.
-    return any(
-        risen >= calm * (np.maximum.accumulate(edge) - edge).max()
-        and edge[:third].min() <= edge[third:-third].min() <= edge[-third:].min()
-        for edge in (floor, window.high)
-    )
+    return shows_it(floor) or shows_it(window.high)
 
 
 def _came_with_new_models(window: Window) -> bool:
     """Whether most of the rise came with new models or their first requests. A long rollout looks like a line."""
-    first_served = changes((window.requests.last > 0).sum(axis=1))
-    arrived = signals.new_models(window) | (np.convolve(first_served, [1, 1])[:-1] > 0)
+    first_served = changes((window.requests.last > 0).sum(axis=1)) > 0
+    arrived = signals.new_models(window) | first_served
+    arrived[1:] |= first_served[:-1]
     rises = changes(window.low)
     return bool(rises @ arrived > rises.sum() / 2)
 
 
-def _is_dense(window: Window) -> bool:
+def is_dense(window: Window) -> bool:
+    """Whether the samples are many enough, and close enough together."""
     if len(window) < thresholds.FEWEST_BINS:
         return False
     return bool(changes(window.time).max() <= _LONGEST_GAP * (window.time[-1] - window.time[0]))
@@ -181,14 +202,14 @@ def _is_dense(window: Window) -> bool:
 
 def _persistence(memory: Floats, clocks: Floats) -> float:
     """A first guess at how the noise persists, from the clock that fits best alone."""
-    clocks, memory = clocks - clocks.mean(axis=0), memory - memory.mean()
+    clocks, memory = clocks - clocks.sum(axis=0) / len(clocks), memory - memory.sum() / len(memory)
     residuals = memory[:, None] - clocks * (memory @ clocks / np.maximum(squares(clocks), 1e-9))
     return _carried_over(residuals[:, squares(residuals).argmin()])
 
 
 def _carried_over(noise: Floats) -> float:
     """How much of one bin's noise is still there in the next. Short windows understate it."""
-    noise = noise - noise.mean()
+    noise = noise - noise.sum() / len(noise)
     return float(min(max(noise[1:] @ noise[:-1] / max(noise @ noise, 1e-9) + 0.2, 0), 0.98))
 
 
@@ -197,8 +218,8 @@ def _is_spread(trend: Floats, memory: Floats) -> bool:
     grown = trend[-1]
     if max((trend[2:] - trend[:-2]).max() / 2, changes(trend).max()) > _LARGEST_JUMP * grown:
         return False
-    smooth = trend + np.convolve(np.pad(memory - trend, 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    marks = np.interp(np.linspace(0, grown, 5), np.maximum.accumulate(trend), smooth)
+    smooth = trend + np.convolve(signals.padded(memory - trend, 1), [0.25, 0.5, 0.25], "valid")
+    marks = np.interp(grown * _QUARTERS, np.maximum.accumulate(trend), smooth)
     return bool(np.diff(marks).min() > thresholds.LEAST_PART * grown / 4)
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from triton_watchdog.detect import thresholds
-from triton_watchdog.detect.growth import fit, noise_of
+from triton_watchdog.detect.growth import fit, load_and_steps, noise_of, ratio_needed
 from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.signals import View
 from triton_watchdog.detect.state import Growth
@@ -12,23 +12,9 @@ from triton_watchdog.detect.state import Growth
 _SURE = 4  # times the noise: how far under the threshold a stopped leak must stay
 
 
-def is_visible(growth: Growth, confirm_after: float) -> bool:
-    return growth.signal_to_noise >= thresholds.VISIBLE * _ratio_needed(growth, confirm_after)
-
-
 def is_clear(growth: Growth, confirm_after: float) -> bool:
-    gradual = growth.largest_step <= thresholds.LARGEST_STEP * growth.bytes
-    return gradual and growth.signal_to_noise >= _ratio_needed(growth, confirm_after)
-
-
-def _ratio_needed(growth: Growth, confirm_after: float) -> float:
-    eased = thresholds.SIGNAL_TO_NOISE * max(growth.seconds / confirm_after, 1) ** -thresholds.EASING
-    needed = float(max(eased, thresholds.LEAST_SIGNAL_TO_NOISE))
-    if growth.counted:
-        return needed
-    # The pace wanders with traffic unseen, so size may stand in for straightness.
-    size = min(growth.bytes / growth.level, 1)
-    return float(needed * thresholds.UNCOUNTED / (1 + thresholds.SIZE_FOR_NOISE * size**2))
+    needed = ratio_needed(growth.seconds / confirm_after, growth.bytes / growth.level, growth.counted)
+    return growth.signal_to_noise >= needed and growth.largest_step <= thresholds.LARGEST_STEP * growth.bytes
 
 
 def has_lasted(growth: Growth, started: float, confirm_after: float) -> bool:
@@ -72,7 +58,7 @@ def has_stopped(view: View, growth: Growth, confirmed_by: Growth) -> bool:
     risen = float(view.memory[-quarter:].mean() - view.memory[:quarter].mean()) / 0.75
     if expected < confirmed_by.bytes or risen >= thresholds.STOPPED * expected:
         return False
-    regression = fit(view, clock[:, None])
+    regression = fit(view, clock[:, None], load_and_steps(view))
     residuals = view.memory - regression.part(slice(None))
     noise = max(noise_of(residuals, len(regression.chosen)), confirmed_by.noise)
     return max(float(regression.weights[0]) * expected, risen) + _SURE * noise < thresholds.STOPPED * expected

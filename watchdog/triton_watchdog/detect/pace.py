@@ -5,10 +5,18 @@ import numpy as np
 from triton_watchdog.core.units import HOUR
 from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.rises import Rises
-from triton_watchdog.detect.signals import changes, least_growth, without_one_jump
+from triton_watchdog.detect.signals import changes, least_growth, lowest_from_then_on, without_one_jump
 from triton_watchdog.detect.state import Pace
+from triton_watchdog.history.past import Window
 
 _LEVELS = 64  # in gradual growth, each of so many levels that is passed counts as one rise
+
+
+def could_outreach(window: Window, pace: Pace) -> bool:
+    """Whether the window's own pace might foresee more growth than `pace` does, going by its steepest end."""
+    time, kept, bins = window.first_time, lowest_from_then_on(window.low), thresholds.FEWEST_RISES - 1
+    steepest = ((kept[-1] - kept[:-bins]) / (time[-1] - time[:-bins])).max()
+    return bool(steepest * HOUR * thresholds.HORIZON * (time[-1] - time[0]) > pace.reach)
 
 
 def recent_pace(rises: Rises, warm_from: float) -> Pace | None:

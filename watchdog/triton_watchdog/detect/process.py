@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from triton_watchdog.detect.signals import changes, least_growth, model_changes
 from triton_watchdog.detect.state import State
 from triton_watchdog.history.past import Past, Window
@@ -14,10 +16,10 @@ def inferred_start(past: Past, recent: Window, state: State) -> float | None:
     """When a new process began, in a series that does not say which process holds it."""
     if len(recent) < 2:
         return None
-    if not recent.counted.any():
+    if not np.count_nonzero(recent.counted):
         # From the row before, since the first one may already hold the fall.
         return _collapse(past.window(max(past.row_at(recent.first_time[0] - 1e-6), state.started)), state)
-    if not recent.restarts.any():
+    if not np.count_nonzero(recent.restarts):
         return None
     # Request counts also begin again when a model is reloaded, but then its memory stays.
     shrank = recent.low < recent.low[0] - least_growth(recent.low[0])
@@ -54,7 +56,7 @@ def with_loaded_level(state: State, past: Past, recent: Window) -> State:
             return replace(state, loaded_bytes=float(recent.low[-1])) if recent.counted.any() else state
         lately = past.window(max(past.row_at(recent.first_time[0] - LONGEST_REQUEST), state.started))
         level = float(lately.low[last_row_before_serving(lately)])
-    elif level is not None and model_changes(recent)[1:].any():
+    elif level is not None and np.count_nonzero(model_changes(recent)[1:]):
         level += float(recent.low[-1] - recent.low[0])
     elif level is not None and level <= recent.low[-1]:
         return state

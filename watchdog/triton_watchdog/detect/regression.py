@@ -1,9 +1,11 @@
 """Least squares for noise that wanders, choosing a few columns out of many."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.history.table import Indices
@@ -13,11 +15,11 @@ _TINY = 1e-12  # columns have length 1, so less than this is rounding
 
 def whiten(columns: Floats, persistence: float) -> Floats:
     """Takes out the level, and the share of each bin's noise that carries over into the next."""
-    columns = np.column_stack([np.ones(len(columns)), columns - columns[0]])
-    white = np.empty_like(columns)
-    white[0] = columns[0] * np.sqrt(1 - persistence**2)
-    white[1:] = columns[1:] - persistence * columns[:-1]
-    return without(white[:, 1:], white[:, 0])
+    columns = columns - columns[0]
+    columns[1:] -= persistence * columns[:-1]
+    level = np.full(len(columns), 1 - persistence)
+    level[0] = (1 - persistence**2) ** 0.5
+    return without(columns, level)
 
 
 def without(columns: Floats, column: Floats) -> Floats:
@@ -31,48 +33,34 @@ def squares(columns: Floats) -> Floats:
     return total
 
 
-@dataclass(frozen=True, slots=True)
-class Candidates:
+class Candidates(NamedTuple):
     """Columns that may explain a series. Each is used only if it removes `worth` of what is unexplained."""
 
-    columns: Floats
-    worth: Floats
-    either_sign: Floats  # 1 for a column that may also explain a fall; the others only add memory
-    groups: tuple[slice, ...]  # where each joined group lies
-
-    @staticmethod
-    def of(columns: Floats, worth: float, either_sign: bool = False) -> "Candidates":
-        count = columns.shape[1]
-        return Candidates(
-            columns, np.full(count, worth), np.full(count, float(either_sign)), (slice(0, count),)
-        )
-
-    @staticmethod
-    def join(*groups: "Candidates") -> "Candidates":
-        ends = list(accumulate((len(group.worth) for group in groups), initial=0))
-        return Candidates(
-            np.concatenate([group.columns for group in groups], axis=1),
-            np.concatenate([group.worth for group in groups]),
-            np.concatenate([group.either_sign for group in groups]),
-            tuple(slice(*edges) for edges in pairwise(ends)),
-        )
+    columns: Floats | NDArray[np.bool_]
+    worth: float
+    either_sign: bool = False  # whether they may also explain a fall; others only add memory
 
 
 class Regression:
     """Explains `values` by the best of the first group of candidates, and by at most `most` others."""
 
-    def __init__(self, values: Floats, candidates: Candidates, most: int, persistence: float) -> None:
-        white = whiten(np.column_stack([values, candidates.columns]), persistence)
+    def __init__(self, values: Floats, groups: Sequence[Candidates], most: int, persistence: float) -> None:
+        counts = [group.columns.shape[1] for group in groups]
+        self.groups = [slice(*edges) for edges in pairwise(accumulate(counts, initial=0))]
+        columns = [values[:, None], *(group.columns for group in groups)]
+        joined: Floats = np.concatenate(columns, axis=1, dtype=np.float64)
+        white = whiten(joined, persistence)
         self._lengths = np.sqrt(np.maximum(squares(white), _TINY))
-        self._white = white / self._lengths
-        self._columns, self.groups = candidates.columns, candidates.groups
-        self.chosen = _choose(self._white, candidates, most)
-        values, chosen = self._white[:, 0], self._white[:, 1:][:, self.chosen]
-        solution = np.linalg.solve(chosen.T @ chosen + _TINY * np.eye(len(self.chosen)), values @ chosen)
-        left = values - chosen @ solution
-        self.misfit = float(left @ left * self._lengths[0] ** 2)  # the squared error
-        self.weights = np.zeros(candidates.columns.shape[1])
-        self.weights[self.chosen] = solution * self._lengths[0] / self._lengths[1:][self.chosen]
+        self._columns, self._white = joined[:, 1:], white / self._lengths
+        worth, either_sign = np.array([group[1:] for group in groups]).T.repeat(counts, axis=1)
+        shares, left = _choose(self._white, counts[0], worth, -either_sign, most)
+        self.chosen, lengths = list(shares), self._lengths
+        self.misfit = float(left @ left * lengths[0] ** 2)  # the squared error
+        self.weights = np.zeros(len(worth))
+        solved: dict[int, float] = {}
+        for column, share in reversed(shares.items()):
+            solved[column] = share.item(0) - sum(share.item(1 + i) * weight for i, weight in solved.items())
+            self.weights[column] = solved[column] * lengths.item(0) / lengths.item(1 + column)
 
     def part(self, columns: slice) -> Floats:
         """What these candidates add to the fit in each bin."""
@@ -110,22 +98,29 @@ class Regression:
         return rest
 
 
-def _choose(white: Floats, candidates: Candidates, most: int) -> list[int]:
-    """Adds the most useful candidate in turn. The lead is chosen afresh each time, and comes last."""
-    chosen: list[int] = []
+def _choose(
+    white: Floats, leads: int, worth: Floats, other_sign: Floats, most: int
+) -> tuple[dict[int, Floats], Floats]:
+    """Adds the most useful candidate in turn. The lead is chosen afresh each time, and comes last.
+
+    Gives for each chosen column how much of it was taken out of every other, and what is left of the values.
+    """
+    shares: dict[int, Floats] = {}
     while True:
-        values, columns = white[:, 0], white[:, 1 : 1 + candidates.groups[0].stop]
-        lengths = squares(columns)
-        lead = int(np.where(lengths > _TINY, values @ columns / np.sqrt(lengths + _TINY), -np.inf).argmax())
-        if len(chosen) == most:
+        lengths, agreement = squares(white), white[:, 0] @ white
+        own = lengths[1 : 1 + leads]
+        lead = int(np.where(own > _TINY, agreement[1 : 1 + leads] / np.sqrt(own + _TINY), -np.inf).argmax())
+        along = white[:, 1 + lead] @ white
+        share = along / max(along.item(1 + lead), _TINY)
+        if len(shares) == most:
             break
-        rest = without(white, white[:, 1 + lead])
-        lengths, agreement = squares(rest), rest[:, 0] @ rest[:, 1:]
-        agreement = np.maximum(agreement, -agreement * candidates.either_sign)
-        gains = agreement**2 / ((lengths[1:] + _TINY) * (lengths[0] + _TINY))
-        best = int(np.where(gains >= candidates.worth, gains, 0).argmax())
-        if gains[best] < candidates.worth[best]:
+        # What would be left once the lead has explained all it can.
+        left, agreement = np.maximum(lengths - along * share, 0) + _TINY, (agreement - along[0] * share)[1:]
+        gains = np.maximum(agreement, agreement * other_sign) ** 2 / (left[1:] * left[0])
+        best = int((gains * (gains >= worth)).argmax())
+        if gains[best] < worth[best]:
             break
-        chosen.append(best)
-        white = without(white, white[:, 1 + best])
-    return chosen if lead in chosen else [*chosen, lead]
+        shares[best] = white[:, 1 + best] @ white / max(lengths.item(1 + best), _TINY)
+        white = white - white[:, 1 + best, None] * shares[best]
+    shares.setdefault(lead, share)
+    return shares, white[:, 0] - white[:, 1 + lead] * share[0]

@@ -10,6 +10,7 @@ from triton_watchdog.detect.signals import (
     largest_fall,
     least_growth,
     lowest_from_then_on,
+    median,
     model_changes,
 )
 from triton_watchdog.history.past import Past, Window
@@ -61,10 +62,10 @@ def _is_large_warm_up(window: Window, gained: Floats, level: float, around: floa
 
 def _in_steps(window: Window, kept: Floats, gained: Floats, around: float) -> Floats:
     """What was gained at once, or while a queue was building, and stayed when the load went."""
-    noise = float(np.median(np.abs(changes(window.mean))))
+    noise = median(np.abs(changes(window.mean)))
     least = max(least_growth(kept[-1]), thresholds.STEP_OVER_NOISE * 2 * noise)
     edges = np.append(run_starts((gained > least / thresholds.FEWEST_RISES).astype(float)), len(gained))
-    queue, steps = np.fmax(window.pending, 0), np.zeros(len(gained))
+    queue, steps = window.queue, np.zeros(len(gained))
     for before, after in zip((edges[1:-1:2] - 1).tolist(), (edges[2::2] - 1).tolist(), strict=True):
         if before == 0 or kept[after] - kept[before] < least:
             continue

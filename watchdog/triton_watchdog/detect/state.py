@@ -78,6 +78,11 @@ class Pace:
     horizon: float  # how many seconds ahead it can be trusted
     steady: bool  # whether it has hardly slowed
 
+    @property
+    def reach(self) -> float:
+        """In proportion to the growth that it foresees."""
+        return self.bytes_per_hour * self.horizon
+
 
 @dataclass(frozen=True, slots=True)
 class State:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, count
 
 TICKS_TO_CONFIRM = 12  # the detector runs this many times in `confirm_after`
 FEWEST_NEW_SAMPLES = 3
@@ -11,6 +10,11 @@ FEWEST_NEW_SAMPLES = 3
 # room for growth that lasts just long enough, and each after it is wider by the square root of two.
 _SHORT, _FIRST_LONG = (1 / 4, 1 / 2), 1.15
 _LOOKS_PER_WIDTH = 6  # at least so many times while a window moves on by its own width
+# Each width with the ticks between looks: a power of two, so that narrower ones are due whenever a wider one is.
+_WINDOWS = [
+    (width, 1 << max(int(width * TICKS_TO_CONFIRM / _LOOKS_PER_WIDTH).bit_length() - 1, 0))
+    for width in (*_SHORT, *(_FIRST_LONG * 2 ** (i / 2) for i in range(128)))
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +32,9 @@ class Tick:
 
     def window_starts(self, started: float, now: float) -> Iterator[float]:
         """Where the windows that are due begin, narrowest first. The widest begins with the process."""
-        for width in chain(_SHORT, (_FIRST_LONG * 2 ** (i / 2) for i in count())):
-            # Strides are powers of two, so that narrower windows are looked at whenever a wider one is.
-            ticks = int(width * TICKS_TO_CONFIRM / _LOOKS_PER_WIDTH)
+        for width, stride in _WINDOWS:
             start = now - width * self.confirm_after
-            if now > started and self.every(1 << max(ticks.bit_length() - 1, 0)):
+            if now > started and self.every(stride):
                 yield max(start, started)
             if start <= started:
                 return

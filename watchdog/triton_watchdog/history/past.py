@@ -1,8 +1,8 @@
 """What the detector reads: the past of one series, as windows of any width."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,21 @@ RESETS = 3  # how many models' request counts began, or began again
 RESTARTS = 4  # 1 if most of them began again
 SHARED_COLUMNS = 5
 
+_T = TypeVar("_T")
 
-@dataclass(frozen=True, slots=True)
+
+class once(Generic[_T]):
+    """`functools.cached_property` without the lock that it takes on Python 3.11, which outweighs most uses here."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute, self._name = compute, compute.__name__
+
+    def __get__(self, instance: object, _owner: type) -> _T:
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
+
+
+@dataclass(slots=True)
 class Past:
     """A view of the history's rows, valid until the next sample."""
 
@@ -26,126 +39,160 @@ class Past:
     requests: Mapping[str, int]  # the column of each model
     loads: Mapping[str, int]
     started: float  # when the present holder of the memory was first seen
+    now: float = field(init=False)
+    times: Floats = field(init=False)  # at which the rows start
+    _last_gap: int = field(init=False)  # the last row without a sample of this series
 
-    @property
-    def now(self) -> float:
-        return float(self.rows[-1, HIGH, CLOCK])
+    def __post_init__(self) -> None:
+        self.times = self.rows[:, LOW, CLOCK]
+        self.now = self.rows.item(-1, HIGH, CLOCK) if len(self.rows) else 0
+        (gaps,) = (self.rows[:, COUNT, self.column] == 0).nonzero()
+        self._last_gap = gaps.item(-1) if len(gaps) else -1
 
     def row_at(self, time: float) -> float:
         """The start of the row that holds the sample taken at `time`."""
-        starts = self.rows[:, LOW, CLOCK]
-        return float(starts[max(int(starts.searchsorted(time, "right")) - 1, 0)])
+        return self.times.item(max(int(self.times.searchsorted(time, "right")) - 1, 0))
 
     def window(self, start: float, bin_seconds: float = 0, widening: float = 0) -> "Window":
         """From `start` until now, in bins of `bin_seconds` or else row by row. Empty bins are left out.
 
         With `widening`, a bin is wider by that share of its age, so that a long past stays small.
         """
-        times = self.rows[:, LOW, CLOCK]
-        first = int(times.searchsorted(start))
-        rows = first + self.rows[first:, COUNT, self.column].nonzero()[0]
+        first = int(self.times.searchsorted(start))
+        rows: Indices | slice = slice(None)  # which copies nothing
+        if first <= self._last_gap:
+            rows = self.rows[first:, COUNT, self.column].nonzero()[0]
+            first, rows = first + int(rows[:1].sum()), rows - rows[:1]
+        cells, times = self.rows[first:], self.times[first:][rows]
         if not bin_seconds:
-            return Window(self, rows, np.arange(len(rows)))
-        bins = (self.now - times[rows]) / bin_seconds
-        return Window(
-            self, rows, run_starts(np.floor(np.log1p(bins * widening) / widening if widening else bins))
-        )
+            return Window(self, _Bins(cells, rows, np.arange(len(times))))
+        bins = (self.now - times) / bin_seconds
+        starts = run_starts(np.floor(np.log1p(bins * widening) / widening if widening else bins))
+        return Window(self, _Bins(cells, rows, starts))
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
-    """Running totals in each bin, as `[bin, model]`."""
+class _Bins:
+    """Runs of the chosen `rows` of `cells`, which include the first. `starts` and `ends` count within those rows."""
 
-    models: tuple[str, ...]
-    mean: Floats
-    first: Floats
-    last: Floats
+    def __init__(self, cells: Floats, rows: Indices | slice, starts: Indices) -> None:
+        self.cells, self.rows, self.starts = cells, rows, starts
+
+    @once
+    def ends(self) -> Indices:
+        ends = self.starts - 1
+        ends[:-1], ends[-1:] = ends[1:], -1
+        return ends
+
+    @once
+    def samples(self) -> Floats:
+        return self.sum(COUNT, CLOCK)
+
+    def of(self, statistic: int, columns: int | Indices) -> Floats:
+        return self.cells[:, statistic, columns][self.rows]
+
+    def sum(self, statistic: int, columns: int | Indices) -> Floats:
+        return np.add.reduceat(self.cells[:, statistic, columns][self.rows], self.starts)
 
 
 class Window:
     """Each array has one value for each bin, and is worked out when it is first asked for."""
 
-    def __init__(self, past: Past, rows: Indices, starts: Indices) -> None:
-        self._past, self._rows, self._starts = past, rows, starts
+    def __init__(self, past: Past, bins: _Bins) -> None:
+        self.past, self._bins, self._sum = past, bins, bins.sum
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._bins.starts)
 
-    @cached_property
+    @property
     def samples(self) -> Floats:
-        return self._sum(COUNT, CLOCK)
+        return self._bins.samples
 
-    @cached_property
+    @once
     def time(self) -> Floats:
         return self._sum(SUM, CLOCK) / self.samples
 
-    @cached_property
+    @once
     def first_time(self) -> Floats:
-        return self._past.rows[:, LOW, CLOCK][self._rows[self._starts]]
+        return self._bins.of(LOW, CLOCK)[self._bins.starts]
 
-    @cached_property
+    @once
     def last_time(self) -> Floats:
-        return self._past.rows[:, HIGH, CLOCK][self._last_rows]
+        return self._bins.of(HIGH, CLOCK)[self._bins.ends]
 
-    @cached_property
+    @once
     def mean(self) -> Floats:
-        return self._sum(SUM, self._past.column) / self._sum(COUNT, self._past.column)
+        return self._sum(SUM, self.past.column) / self._sum(COUNT, self.past.column)
 
-    @cached_property
+    @once
     def low(self) -> Floats:
-        return np.fmin.reduceat(self._past.rows[self._rows, LOW, self._past.column], self._starts)
+        return np.fmin.reduceat(self._bins.of(LOW, self.past.column), self._bins.starts)
 
-    @cached_property
+    @once
     def high(self) -> Floats:
-        return np.fmax.reduceat(self._past.rows[self._rows, HIGH, self._past.column], self._starts)
+        return np.fmax.reduceat(self._bins.of(HIGH, self.past.column), self._bins.starts)
 
-    @cached_property
+    @once
     def pending(self) -> Floats:
         """NaN where unknown."""
         known = self._sum(COUNT, PENDING)
-        return self._sum(SUM, PENDING) / np.where(known, known, np.nan)
+        known[known == 0] = np.nan
+        return self._sum(SUM, PENDING) / known
 
-    @cached_property
+    @once
+    def queue(self) -> Floats:
+        """`pending`, with 0 where unknown."""
+        return self._sum(SUM, PENDING) / np.maximum(self._sum(COUNT, PENDING), 1)
+
+    @once
     def counted(self) -> Floats:
         """The share of samples in which request counts were known."""
-        return self._sum(SUM, COUNTED) / self.samples * bool(self._past.requests)
+        return self._sum(SUM, COUNTED) / self.samples if self.past.requests else np.zeros(len(self))
 
-    @cached_property
+    @once
     def resets(self) -> Floats:
         return self._sum(SUM, RESETS)
 
-    @cached_property
+    @once
     def restarts(self) -> Floats:
         return self._sum(SUM, RESTARTS)
 
-    @cached_property
-    def requests(self) -> Totals:
-        return self._totals(self._past.requests)
+    @once
+    def requests(self) -> "Totals":
+        return self.totals(self.past.requests)
 
-    @cached_property
-    def loads(self) -> Totals:
-        return self._totals(self._past.loads)
+    @once
+    def loads(self) -> "Totals":
+        return self.totals(self.past.loads)
+
+    def totals(self, models: Mapping[str, int]) -> "Totals":
+        return Totals(self._bins, models)
 
     def requests_until(self, times: Floats) -> Floats:
         """The total of all models at any times, as exactly as the rows tell."""
-        rows = self._past.rows[max(self._rows[0] - len(self._rows), 0) :, HIGH]
-        totals = np.fmax(rows[:, list(self._past.requests.values())], 0).sum(axis=1)
+        rows = self.past.rows[max(int(self.past.times.searchsorted(times.min())) - 2, 0) :, HIGH]
+        totals = np.fmax(rows[:, self.requests.columns], 0).sum(axis=1)
         return np.asarray(np.interp(times, rows[:, CLOCK], totals))
 
-    @cached_property
-    def _last_rows(self) -> Indices:
-        return np.concatenate([self._rows[self._starts[1:] - 1], self._rows[-1:]])
 
-    def _sum(self, statistic: int, column: int) -> Floats:
-        return np.add.reduceat(self._past.rows[self._rows, statistic, column], self._starts)
+class Totals:
+    """Running totals in each bin, as `[bin, model]`. A model's is zero until it is first seen."""
 
-    def _totals(self, models: Mapping[str, int]) -> Totals:
-        """A model's total is zero until it is first seen."""
-        if not models:
-            nothing = np.empty((len(self), 0))
-            return Totals((), nothing, nothing, nothing)
-        cells, columns = self._past.rows, np.fromiter(models.values(), np.intp)
-        sums = np.add.reduceat(cells[self._rows[:, None], SUM, columns], self._starts)
-        first = np.fmax(cells[self._rows[self._starts, None], LOW, columns], 0)
-        last = np.fmax(cells[self._last_rows[:, None], HIGH, columns], 0)
-        return Totals(tuple(models), sums / self.samples[:, None], first, last)
+    def __init__(self, bins: _Bins, models: Mapping[str, int]) -> None:
+        self._bins, self.models, self.columns = bins, tuple(models), np.fromiter(models.values(), np.intp)
+
+    @once
+    def mean(self) -> Floats:
+        return self._bins.sum(SUM, self.columns) / self._bins.samples[:, None]
+
+    @once
+    def first(self) -> Floats:
+        return np.fmax(self._bins.of(LOW, self.columns)[self._bins.starts], 0)
+
+    @once
+    def last(self) -> Floats:
+        return np.fmax(self._bins.of(HIGH, self.columns)[self._bins.ends], 0)
+
+    @once
+    def added(self) -> Floats:
+        before = np.fmax(self._bins.cells[:1, LOW, self.columns], 0)
+        return np.asarray(self.last - np.concatenate([before, self.last[:-1]]))

@@ -39,13 +39,17 @@ class Table:
 
     def add(self, samples: Floats) -> None:
         """Takes in `samples[sample, column]`, in order of time. NaN is unknown."""
-        known = ~np.isnan(samples)
-        rows = np.empty((len(samples), 4, samples.shape[1]))
-        rows[:, COUNT], rows[:, SUM] = known, np.where(known, samples, 0)
-        rows[:, LOW] = rows[:, HIGH] = samples
-        kept = max(self._length - 1, 0)  # the newest row may still be open
-        rows = np.concatenate([self.rows[kept:], rows])
-        self._write(kept, merge(rows, run_starts(rows[:, LOW, CLOCK] // self.width)))
+        self.extend(summarize(samples, run_starts(samples[:, CLOCK] // self.width)))
+
+    def extend(self, rows: Floats) -> None:
+        """Takes in summaries, the first of which may belong to the newest row."""
+        newest = self._cells[self._length - 1, :, : self._columns]
+        if self._length and newest[LOW, CLOCK] // self.width == rows[0, LOW, CLOCK] // self.width:
+            newest[:LOW] += rows[0, :LOW]
+            np.fmin(newest[LOW], rows[0, LOW], out=newest[LOW])
+            np.fmax(newest[HIGH], rows[0, HIGH], out=newest[HIGH])
+            rows = rows[1:]
+        self._append(rows)
 
     def coarsen(self) -> None:
         """Merges rows that have grown old, and drops those past keeping."""
@@ -74,16 +78,24 @@ class Table:
         """Appends a stored row, which may lack some columns."""
         row = np.tile(_UNKNOWN, self._columns)
         row[:, columns] = statistics
-        self._write(self._length, row[None])
+        self._append(row[None])
 
-    def _write(self, at: int, rows: Floats) -> None:
-        end = at + len(rows)
+    def _append(self, rows: Floats) -> None:
+        at, end = self._length, self._length + len(rows)
         if end > len(self._cells):  # with a long `confirm_after`, many rows come between two merges
             cells = np.empty((self._cells.shape[2], 4, 2 * end)).T
             cells[: self._length, :, : self._columns] = self.rows
             self._cells = cells
         self._length = end
         self.rows[at:] = rows
+
+
+def summarize(samples: Floats, starts: Indices) -> Floats:
+    """One row for each run of samples."""
+    rows = np.ones((len(samples), 4, samples.shape[1]))
+    rows[:, SUM:] = samples[:, None]
+    np.copyto(rows, _UNKNOWN, where=np.isnan(samples)[:, None])
+    return rows if len(starts) == len(rows) else merge(rows, starts)
 
 
 def merge(rows: Floats, starts: Indices) -> Floats:
@@ -97,6 +109,7 @@ def merge(rows: Floats, starts: Indices) -> Floats:
 
 def run_starts(keys: Floats) -> Indices:
     """Where each run of equal keys begins."""
-    changes = np.ones(len(keys), bool)
+    changes = np.empty(len(keys), bool)
+    changes[:1] = True
     np.not_equal(keys[1:], keys[:-1], out=changes[1:])
     return changes.nonzero()[0]

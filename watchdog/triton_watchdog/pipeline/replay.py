@@ -12,7 +12,7 @@ from triton_watchdog.detect.tick import FEWEST_NEW_SAMPLES, TICKS_TO_CONFIRM, Ti
 from triton_watchdog.history.counters import fill_forward
 from triton_watchdog.history.history import History, Key
 from triton_watchdog.history.past import COUNTED, PENDING, RESETS, RESTARTS, SHARED_COLUMNS
-from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, run_starts
+from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, run_starts, summarize
 from triton_watchdog.pipeline.series import Seen, Series
 from triton_watchdog.pipeline.tracker import coarsen_if_due, row_width
 
@@ -37,23 +37,30 @@ def replay(
     clock = samples[:, CLOCK] if rows is None else rows[:, HIGH, CLOCK]
     known, counts = ~np.isnan(samples[:, -len(columns)]), trace.details.get("samples", np.ones(len(clock)))
     model = trace.origin.model if trace.origin else None
+    read, latest = (
+        (counts * known).cumsum(),
+        np.maximum.accumulate(np.where(known, np.arange(len(known)), -1)),
+    )
     starts = np.nan_to_num(fill_forward(np.where(known, starts, np.nan)[:, None])[:, 0], nan=-np.inf)
 
     # Batches end where a tracker would act: at each tick, and at the first sample of each process.
     ticks = _ticks(clock, counts.cumsum(), confirm_after)
     ends = sorted({0, len(clock), *(row + 1 for row in (*ticks, *run_starts(starts).tolist()))})
-    for first, end in pairwise(ends):
-        if rows is None:
-            history.table.add(samples[first:end])
-        for row in () if rows is None else rows[first:end]:
-            history.table.restore_row(np.arange(row.shape[1]), row)
+    if rows is None:
+        firsts = np.union1d(run_starts(clock // history.table.width), ends[:-1])
+        rows = summarize(samples, firsts)
+    else:
+        firsts = np.arange(len(rows))
+    for (first, end), batch in zip(
+        pairwise(ends), np.split(rows, firsts.searchsorted(ends[1:-1])), strict=True
+    ):
+        history.table.extend(batch)
         progress(end)
-        if len(present := known[first:end].nonzero()[0]):
-            last = first + present[-1]
+        if (last := latest.item(end - 1)) >= first:
             start = float(starts[last]) if math.isfinite(starts[last]) else None
             reading = Reading(float(trace.memory_bytes[last]), float(limits[last]), start, model)
             series.identify(reading, float(clock[last]))
-            seen.note(reading, float(trace.time[last]), int(counts[first + present].sum()))
+            seen.note(reading, float(trace.time[last]), int(read[last]) - seen.samples)
         if tick := ticks.get(end - 1):
             coarsen_if_due(history, tick)
             if seen.samples and not seen.beats_missed:
