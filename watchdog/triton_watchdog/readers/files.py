@@ -14,8 +14,10 @@ from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.text import NOT_UTF8
 from triton_watchdog.readers.assembly import assemble
 from triton_watchdog.readers.cut_line import without_cut_line, without_cut_value
-from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace, json_lines, pattern
+from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace
+from triton_watchdog.readers.formats.application_log import by_pattern
 from triton_watchdog.readers.formats.format import Format
+from triton_watchdog.readers.formats.json_logs import json_lines
 from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.series import NoValues
 from triton_watchdog.readers.signals import Signal
@@ -95,7 +97,7 @@ def _traces(text: str, name: str, hints: Hints, notes: list[str]) -> list[Trace]
 
 def _signals(text: str, hints: Hints, notes: list[str], tools: Sequence[Format]) -> list[Signal]:
     if hints.pattern:
-        return pattern.FORMAT.read(text, hints, notes)
+        return by_pattern.read(text, hints, notes)
     formats = _formats(text, hints, tools)
     return _read_as(formats, text, hints, notes) if formats else table.read(text, hints, notes)
 
@@ -104,7 +106,7 @@ def _formats(text: str, hints: Hints, tools: Sequence[Format]) -> list[Format]:
     """None for a table."""
     start = text[:START_CHARACTERS]
     if hints.time_column:  # the user knows it for a table
-        return [json_lines.FORMAT] if json_lines.matches(start) else []
+        return [json_lines] if json_lines.matches(start) else []
     matching = [tool for tool in tools if tool.matches(start)]
     return matching or list(islice((other for other in OTHERS if other.matches(start)), 1))
 

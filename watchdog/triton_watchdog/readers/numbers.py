@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from triton_watchdog.core.samples import Floats
-from triton_watchdog.core.units import parse_size
+from triton_watchdog.core.units import GIB, KIB, MIB, parse_size
 from triton_watchdog.readers.hints import Decimal
 
+UNITS = {"B": 1, "KiB": KIB, "MiB": MIB, "GiB": GIB}  # as --unit takes them
 NO_UNIT = 0.0
 OTHER_UNIT = -1.0  # such as % or W
 
@@ -20,6 +21,7 @@ _NUMBER = re.compile(
     r" ?(%|°?[a-zµμ]{1,5}(?:/s)?)?",
     re.IGNORECASE | re.ASCII,
 )
+_SIZE = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?(?:([kmgtp])i?)?(b|bytes?)?", re.IGNORECASE)
 _SIZE_UNIT = re.compile(r"([kmgt]i?)b?|b|bytes?", re.IGNORECASE)
 _MISSING = re.compile(
     r"|[-\u2013\u2014?.]+|\[\D*\]|#[\w/]+[!?]?|n/?a|nan|null|nil|none|undefined|no data|err!?"
@@ -117,3 +119,11 @@ def cell_unit(suffix: str | None) -> float:
         return 1.0
     is_binary = len(suffix) == 1 or suffix.lower() == "kb"
     return parse_size(f"1{suffix[0]}i" if is_binary else f"1{suffix}")
+
+
+def size_of(cell: str, plain_unit: float = math.nan) -> float:
+    """Bytes in `2.5g`, `21Gi` or `12 MB`, or NaN. The tools all count in powers of 1024."""
+    if not (match := _SIZE.fullmatch(cell)):
+        return math.nan
+    unit = KIB ** ("kmgtp".index(match[2].lower()) + 1) if match[2] else 1 if match[3] else plain_unit
+    return float(match[1].replace(",", ".")) * unit

@@ -8,13 +8,13 @@ from dataclasses import fields, replace
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Trace
-from triton_watchdog.core.units import GIB, KIB, MIB, format_size
+from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.loop.lines import loop_lines
 from triton_watchdog.readers.loop.series import NoValues
+from triton_watchdog.readers.numbers import UNITS
 
 MAX_FLAGS = 5
-_UNITS = {1: "B", KIB: "KiB", MIB: "MiB", GIB: "GiB"}
 _SIZE = r"[\d.]+ ?[kKMGT]i?B"
 _NAMED_SIZE = re.compile(rf"([A-Za-z_]\w{{0,30}}[^\w\n]{{1,4}}){_SIZE}")
 
@@ -61,4 +61,6 @@ def _as_typed(flag: str, value: str | float) -> str:
         return value
     if flag == "step":
         return f"{value:g}s"
-    return _UNITS.get(int(value), f"{value:.0f}") if flag == "unit" else format_size(value).replace(" ", "")
+    if flag == "unit":
+        return next((name for name, size in UNITS.items() if size == value), f"{value:.0f}")
+    return format_size(value).replace(" ", "")

@@ -1,42 +1,31 @@
-"""The log formats that are recognised by their content. To add one, write its module and list it here."""
+"""The log formats that are recognised by their content."""
 
 from triton_watchdog.readers.formats import (
     application_log,
-    dcgmi,
-    docker_stats,
-    free,
-    gpustat,
-    json_lines,
-    kubectl_top,
+    gpus,
+    json_logs,
+    machines,
     metrics_pages,
     mprof,
-    nvidia_smi,
-    nvidia_smi_query,
-    pidstat,
-    procfs,
-    ps,
-    range_json,
-    tegrastats,
-    top,
-    vmstat,
+    processes,
 )
 
 # Each of these that matches reads the log, since one loop may run several tools.
 TOOLS = (
-    nvidia_smi.FORMAT,
-    nvidia_smi_query.FORMAT,
-    gpustat.FORMAT,
-    tegrastats.FORMAT,
-    dcgmi.FORMAT,
-    metrics_pages.FORMAT,
-    kubectl_top.FORMAT,
-    top.FORMAT,
-    pidstat.FORMAT,
-    ps.FORMAT,
-    free.FORMAT,
-    vmstat.FORMAT,
-    procfs.FORMAT,
-    docker_stats.FORMAT,
+    gpus.nvidia_smi,
+    gpus.nvidia_smi_query,
+    gpus.gpustat,
+    gpus.tegrastats,
+    gpus.dcgmi,
+    metrics_pages.metrics_pages,
+    machines.kubectl_top,
+    processes.top,
+    processes.pidstat,
+    processes.ps,
+    machines.free,
+    machines.vmstat,
+    machines.procfs,
+    machines.docker_stats,
 )
 # Otherwise the first of these that matches reads it, and failing that the general table reader.
-OTHERS = (mprof.FORMAT, application_log.FORMAT, json_lines.FORMAT, range_json.FORMAT)
+OTHERS = (mprof.mprof, application_log.application_log, json_logs.json_lines, json_logs.prometheus_replies)

@@ -1,14 +1,17 @@
-"""An application's own log, with lines such as `rss=1300 MiB` or `Memory usage: 1.2 GB`."""
+"""An application's own log, with lines such as `rss=1300 MiB` or `Memory usage: 1.2 GB`, or by --pattern."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from triton_watchdog.readers.formats.format import tool_format
+from triton_watchdog.core.errors import UserError
+from triton_watchdog.readers.formats.format import tool
 from triton_watchdog.readers.headings import meaning, time_rank
 from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.lines import MAX_LINE, Line
-from triton_watchdog.readers.loop.values import Value, size_of
+from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.numbers import size_of
 
 FEWEST_LINES = 3
 
@@ -31,7 +34,7 @@ _WRITER = re.compile(
 )
 
 
-def matches(start: str) -> bool:
+def _is_log(start: str) -> bool:
     headings = re.split("[,;\t]", start.lstrip().partition("\n")[0][:MAX_LINE])
     if any(time_rank(heading) == 0 for heading in headings) and any(
         meaning(h).role == "memory" for h in headings
@@ -41,12 +44,13 @@ def matches(start: str) -> bool:
     return max(keys.values(), default=0) >= FEWEST_LINES
 
 
-def values(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
+@tool("an application's log", _is_log, "a line such as 'rss=1300 MiB' every few seconds")
+def application_log(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
     for line in lines:
         measures = list(_measures(line.text))
         pid, writer = _writer(_MEASURE.sub(" ", line.text)) if measures else (None, "")
         for match in measures:
-            size, limit = (re.sub(r",(?=\d{3}\b)", "", match[part] or "") for part in ("size", "limit"))
+            size, limit = (_ungrouped(match[part] or "") for part in ("size", "limit"))
             if not size[-1].isalpha() and limit[-1:].isalpha():  # as in 1.2/16 GB
                 size += limit.lstrip("0123456789., ")
             in_bytes = size[-1].isalpha()
@@ -75,6 +79,29 @@ def _writer(text: str) -> tuple[str | None, str]:
     return pid, " ".join(names)
 
 
-FORMAT = tool_format(
-    "an application's log", matches, values, "a line such as 'rss=1300 MiB' every few seconds"
-)
+@tool("--pattern says", lambda start: False, "a --pattern that matches more lines")
+def by_pattern(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
+    pattern, found = re.compile(hints.pattern or ""), False
+    for line in lines:
+        for match in list(pattern.finditer(line.whole)) or pattern.finditer(line.text):
+            parts = {name: text.strip() for name, text in match.groupdict().items() if text}
+            unit = parts.get("unit", "")
+            size, limit = (_ungrouped(parts.get(name, ""), hints.decimal) for name in ("memory", "limit"))
+            if math.isnan(amount := size_of(size + unit, 1)):
+                continue
+            found, in_bytes = True, (size + unit)[-1].isalpha()
+            if "time" in pattern.groupindex:
+                line = Line(line.number, line.text, line.whole)
+            limit_bytes = size_of(limit + unit * limit[-1:].isdigit(), hints.unit or 1)
+            yield Value(
+                line, parts.get("series", ""), amount, limit_bytes, clock=parts.get("time"), in_bytes=in_bytes
+            )
+    if not found:
+        raise UserError(
+            "--pattern finds no size in any line: its memory group must match, say, 12 or 1.5 GiB"
+        )
+
+
+def _ungrouped(number: str, decimal: str | None = None) -> str:
+    """Without thousands marks."""
+    return number.replace(".", "") if decimal == "comma" else re.sub(r",(?=\d{3}(?!\d))", "", number)

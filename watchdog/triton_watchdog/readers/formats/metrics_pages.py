@@ -5,21 +5,25 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
-from triton_watchdog.readers.formats.format import in_loop, tool_format
+from triton_watchdog.readers.formats.format import in_loop, tool
 from triton_watchdog.readers.headings import meaning, split_labels
 from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.lines import Line
-from triton_watchdog.readers.loop.values import Value, size_of
+from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.numbers import size_of
 
 _SAMPLE = re.compile(r"([A-Za-z_:][\w:]*)(\{.*\})? +([-+]?[\d.]+(?:[eE][-+]?\d+)?)(?: +(\d{13}))?")
 _USUAL_MEMORY = re.compile(
     r"nv_[cg]pu_memory_(used|total)_bytes|DCGM_FI_DEV_FB_(USED|FREE|TOTAL)|process_resident_memory_bytes"
     r"|container_memory_working_set_bytes|container_spec_memory_limit_bytes|triton_watchdog_(memory|limit)_bytes"
 )
+_PAGE = rf"# (?:HELP|TYPE) [\w:]+ |(?:^| )(?:{_USUAL_MEMORY.pattern})(?:\{{.*\}})? [\d.e+]+(?: \d{{13}})? *$"
+_RECORD_WITH = in_loop("curl -s localhost:8002/metrics") + " (or name another metric with --column)"
 _HOLDERS = {"nv_cpu_memory_used_bytes": "host memory", "process_resident_memory_bytes": "process"}
 
 
-def values(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
+@tool("saved metrics pages", _PAGE, _RECORD_WITH)
+def metrics_pages(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
     for line in lines:
         if (match := _SAMPLE.fullmatch(line.text)) and _is_wanted(match[1], hints.columns):
             labels = _labels(match[2] or "")
@@ -43,11 +47,3 @@ def _is_wanted(metric: str, columns: tuple[str, ...]) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _labels(braces: str) -> tuple[tuple[str, str], ...]:
     return tuple(split_labels(braces)[1].items())
-
-
-FORMAT = tool_format(
-    "saved metrics pages",
-    rf"# (?:HELP|TYPE) [\w:]+ |(?:^| )(?:{_USUAL_MEMORY.pattern})(?:\{{.*\}})? [\d.e+]+(?: \d{{13}})? *$",
-    values,
-    in_loop("curl -s localhost:8002/metrics") + " (or name another metric with --column)",
-)

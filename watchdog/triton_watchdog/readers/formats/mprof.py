@@ -18,11 +18,7 @@ _SAMPLE_LINE = re.compile(r"^[ \t]*MEM[ \t]+-?[\d.]+[ \t]+[\d.]+[ \t]*$", re.MUL
 _FIELDS = {"MEM": 3, "CHLD": 4}
 
 
-def matches(start: str) -> bool:
-    return bool(_SAMPLE_LINE.search(start))
-
-
-def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
     samples: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
     broken = []
     run_start = math.nan
@@ -54,4 +50,4 @@ def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
     return signals
 
 
-FORMAT = Format("the output of mprof", matches, read)
+mprof = Format("the output of mprof", _SAMPLE_LINE.search, _read)

@@ -1,10 +1,12 @@
 """Gathers the values of a tool's log into signals: one for each process, container or GPU."""
 
+import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,7 @@ from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.hints import Hints, NeedsHint
-from triton_watchdog.readers.loop.lines import seconds_of
-from triton_watchdog.readers.loop.values import Value
+from triton_watchdog.readers.loop.lines import Line, seconds_of
 from triton_watchdog.readers.signals import MEMORY, Signal
 
 FEWEST_SAMPLES = 3
@@ -21,6 +22,19 @@ MOST_HOLDERS = 40  # `top` and `ps` list every process of a machine
 _OBSERVERS = ("grep", "egrep", "ps", "top", "pidstat", "awk", "sleep", "tee", "head", "tail", "date")
 
 Stamps = tuple[str | None, ...]
+
+
+class Value(NamedTuple):
+    line: Line
+    holder: str  # the process, container, pod or GPU, as the report names it
+    amount: float
+    limit: float = math.nan
+    pid: str | None = None  # anything that changes when the holder restarts
+    clock: str | None = None  # the tool's own timestamp
+    part_of: str | None = None  # the holder that this one's memory also counts in
+    name: str = MEMORY  # where the tool's own name for the quantity says what it is
+    in_bytes: bool = True  # else the name, or --unit, says what the amount is
+    labels: tuple[tuple[str, str], ...] = ()
 
 
 class NoValues(UserError):
