@@ -23,7 +23,6 @@ from triton_watchdog.commands.analyze.analysis import (
 )
 from triton_watchdog.commands.analyze.limits import timed
 from triton_watchdog.commands.analyze.replicas import MergedFinding, PodSeries, merge_replicas
-from triton_watchdog.commands.analyze.screening import screened_replay
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.report import Report
@@ -132,8 +131,7 @@ def _analyze_pod(settings: AnalyzeSettings, window: Window, pod: Pod) -> _PodRes
         return _PodResult(pod, warnings=tuple(prometheus.warnings)[:MAX_WARNINGS])
     usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
     confirm_after = settings.confirm_after or fit_confirm_after(usual, duration_of(traces))
-    examine = replay if settings.confirm_after else screened_replay
-    reports = timed(traces, [examine(trace, confirm_after) for trace in traces])
+    reports = timed(traces, [replay(trace, confirm_after) for trace in traces])
     series = []
     for trace, report in zip(traces, reports, strict=True):
         named = _named(trace, pod)
