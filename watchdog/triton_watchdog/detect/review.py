@@ -1,5 +1,7 @@
 """Rejects growth that has slowed since the process started, as a warm-up does, or that it has freed before."""
 
+from functools import cached_property
+
 import numpy as np
 
 from triton_watchdog.core.samples import Floats
@@ -8,7 +10,7 @@ from triton_watchdog.detect.falls import given_back
 from triton_watchdog.detect.regression import Candidates, Regression
 from triton_watchdog.detect.signals import View, uptime_window
 from triton_watchdog.detect.state import Growth
-from triton_watchdog.history.past import Past, once
+from triton_watchdog.history.past import Past
 
 _LAGS = np.array([0.4, 1.5, 5, 14]) / 32  # as shares of the growth's window
 # The share of the unexplained variance that a column must remove. A step that enters by chance hides a bend.
@@ -43,7 +45,7 @@ class Review:
         self._unloaded, self._lasting = self._memory - loaded, since_start(straight)
         self.rise = self._lasting + since_start(self._bent)  # within the growth's window
 
-    @once
+    @cached_property
     def given_back(self) -> float:
         """The most that has been freed before. A warm-up can hide falls that would otherwise show."""
         released = signals.model_changes(self._view.window)[self._mature]
@@ -52,7 +54,7 @@ class Review:
             for hidden in ((0, self._bent) if self._bent.any() else (0,))
         )
 
-    @once
+    @cached_property
     def slowing(self) -> bool:
         if self._has_slowed():
             return True

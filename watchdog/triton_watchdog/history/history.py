@@ -7,13 +7,14 @@ import numpy as np
 
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.history.clock import Clock
-from triton_watchdog.history.counters import count
 from triton_watchdog.history.past import COUNTED, PENDING, RESETS, RESTARTS, SHARED_COLUMNS, Past
 from triton_watchdog.history.table import CLOCK, Table
 
 Key = tuple[str, str]  # `memory` and a series, or `requests` or `loads` and a model
 
 _NEGLIGIBLE = 1e-6
+# A counter that keeps this much of its value was rounded or interpolated on its way here, not restarted.
+_ROUNDING = 0.95
 
 
 @dataclass(slots=True)
@@ -41,10 +42,6 @@ class History:
         self._index()
 
     @property
-    def keys(self) -> Collection[Key]:
-        return self._columns.keys()
-
-    @property
     def column_ids(self) -> list[int]:
         return [*range(SHARED_COLUMNS), *self._ids]
 
@@ -61,10 +58,13 @@ class History:
         samples[:, PENDING] = _plausible(pending)
 
         readings = samples[:, SHARED_COLUMNS:]
-        totals, latest, restarted = count(readings, self._latest, self._totals)
+        # Counters restart and go missing, so they become totals that only rise.
+        filled = fill_forward(np.concatenate([self._latest[None], readings]))
+        before, latest = filled[:-1], filled[1:]
+        restarted = latest < before * _ROUNDING
+        totals = self._totals + np.fmax(np.where(restarted, latest, latest - before), 0).cumsum(axis=0)
         reported = ~np.isnan(readings) & self._is_requests
-        before = np.concatenate([self._latest[None], latest[:-1]])
-        resets = restarted @ self._is_requests
+        resets = (restarted & self._is_requests).sum(axis=1)
         samples[:, COUNTED] = reported.any(axis=1)
         samples[:, RESETS] = resets + (reported & np.isnan(before)).sum(axis=1)
         samples[:, RESTARTS] = 2 * resets > (reported & (before > 0)).sum(axis=1)
@@ -116,6 +116,12 @@ class History:
 
     def _of_kind(self, wanted: str) -> Mapping[str, int]:
         return {name: column for (kind, name), column in sorted(self._columns.items()) if kind == wanted}
+
+
+def fill_forward(table: Floats) -> Floats:
+    """Replaces each NaN with the last known value above it."""
+    source = np.where(np.isnan(table), 0, np.arange(len(table))[:, None])
+    return np.take_along_axis(table, np.maximum.accumulate(source), axis=0)
 
 
 def _plausible(values: Floats) -> Floats:

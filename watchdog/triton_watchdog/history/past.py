@@ -1,8 +1,8 @@
 """What the detector reads: the past of one series, as windows of any width."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from functools import cached_property
 
 import numpy as np
 
@@ -15,19 +15,6 @@ COUNTED = 2  # 1 if any request count was known
 RESETS = 3  # how many models' request counts began, or began again
 RESTARTS = 4  # 1 if most of them began again
 SHARED_COLUMNS = 5
-
-_T = TypeVar("_T")
-
-
-class once(Generic[_T]):
-    """`functools.cached_property` without the lock that it takes on Python 3.11, which outweighs most uses here."""
-
-    def __init__(self, compute: Callable[[Any], _T]) -> None:
-        self._compute, self._name = compute, compute.__name__
-
-    def __get__(self, instance: object, _owner: type) -> _T:
-        value = instance.__dict__[self._name] = self._compute(instance)
-        return value
 
 
 @dataclass(slots=True)
@@ -77,13 +64,13 @@ class _Bins:
     def __init__(self, cells: Floats, rows: Indices | slice, starts: Indices) -> None:
         self.cells, self.rows, self.starts = cells, rows, starts
 
-    @once
+    @cached_property
     def ends(self) -> Indices:
         ends = self.starts - 1
         ends[:-1], ends[-1:] = ends[1:], -1
         return ends
 
-    @once
+    @cached_property
     def samples(self) -> Floats:
         return self.sum(COUNT, CLOCK)
 
@@ -107,60 +94,60 @@ class Window:
     def samples(self) -> Floats:
         return self._bins.samples
 
-    @once
+    @cached_property
     def time(self) -> Floats:
         return self._sum(SUM, CLOCK) / self.samples
 
-    @once
+    @cached_property
     def first_time(self) -> Floats:
         return self._bins.of(LOW, CLOCK)[self._bins.starts]
 
-    @once
+    @cached_property
     def last_time(self) -> Floats:
         return self._bins.of(HIGH, CLOCK)[self._bins.ends]
 
-    @once
+    @cached_property
     def mean(self) -> Floats:
         return self._sum(SUM, self.past.column) / self._sum(COUNT, self.past.column)
 
-    @once
+    @cached_property
     def low(self) -> Floats:
         return np.fmin.reduceat(self._bins.of(LOW, self.past.column), self._bins.starts)
 
-    @once
+    @cached_property
     def high(self) -> Floats:
         return np.fmax.reduceat(self._bins.of(HIGH, self.past.column), self._bins.starts)
 
-    @once
+    @cached_property
     def pending(self) -> Floats:
         """NaN where unknown."""
         known = self._sum(COUNT, PENDING)
         known[known == 0] = np.nan
         return self._sum(SUM, PENDING) / known
 
-    @once
+    @cached_property
     def queue(self) -> Floats:
         """`pending`, with 0 where unknown."""
         return self._sum(SUM, PENDING) / np.maximum(self._sum(COUNT, PENDING), 1)
 
-    @once
+    @cached_property
     def counted(self) -> Floats:
         """The share of samples in which request counts were known."""
         return self._sum(SUM, COUNTED) / self.samples if self.past.requests else np.zeros(len(self))
 
-    @once
+    @cached_property
     def resets(self) -> Floats:
         return self._sum(SUM, RESETS)
 
-    @once
+    @cached_property
     def restarts(self) -> Floats:
         return self._sum(SUM, RESTARTS)
 
-    @once
+    @cached_property
     def requests(self) -> "Totals":
         return self.totals(self.past.requests)
 
-    @once
+    @cached_property
     def loads(self) -> "Totals":
         return self.totals(self.past.loads)
 
@@ -180,19 +167,19 @@ class Totals:
     def __init__(self, bins: _Bins, models: Mapping[str, int]) -> None:
         self._bins, self.models, self.columns = bins, tuple(models), np.fromiter(models.values(), np.intp)
 
-    @once
+    @cached_property
     def mean(self) -> Floats:
         return self._bins.sum(SUM, self.columns) / self._bins.samples[:, None]
 
-    @once
+    @cached_property
     def first(self) -> Floats:
         return np.fmax(self._bins.of(LOW, self.columns)[self._bins.starts], 0)
 
-    @once
+    @cached_property
     def last(self) -> Floats:
         return np.fmax(self._bins.of(HIGH, self.columns)[self._bins.ends], 0)
 
-    @once
+    @cached_property
     def added(self) -> Floats:
         before = np.fmax(self._bins.cells[:1, LOW, self.columns], 0)
         return np.asarray(self.last - np.concatenate([before, self.last[:-1]]))

@@ -9,10 +9,9 @@ import numpy as np
 from triton_watchdog.core.samples import Floats, Reading, Trace
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.detect.tick import FEWEST_NEW_SAMPLES, TICKS_TO_CONFIRM, Tick, Ticker
-from triton_watchdog.history.counters import fill_forward
-from triton_watchdog.history.history import History, Key
+from triton_watchdog.history.history import History, Key, fill_forward
 from triton_watchdog.history.past import COUNTED, PENDING, RESETS, RESTARTS, SHARED_COLUMNS
-from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, run_starts, summarize
+from triton_watchdog.history.table import CLOCK, HIGH, run_starts, summarize
 from triton_watchdog.pipeline.series import Seen, Series
 from triton_watchdog.pipeline.tracker import coarsen_if_due, row_width
 
@@ -27,20 +26,18 @@ def replay(
     columns |= {("requests", model): totals for model, totals in trace.requests.items()}
     columns |= {("loads", model): totals for model, totals in trace.loads.items()}
     history, series, seen = History(row_width(confirm_after), len(columns)), Series(trace.name), Seen()
-    unknown = np.full(len(trace.time), np.nan)
-    pending, limits, starts = (
-        unknown if column is None else column
-        for column in (trace.pending, trace.limit_bytes, trace.process_start)
+    unknown, optional = (
+        np.full(len(trace.time), np.nan),
+        (trace.pending, trace.limit_bytes, trace.process_start),
     )
+    pending, limits, starts = (unknown if column is None else column for column in optional)
     samples = history.to_rows(trace.time, columns, np.column_stack(list(columns.values())), pending)
-    rows = _history_rows(trace, columns) if trace.details else None
+    rows = _history_rows(trace, columns, pending) if trace.details else None
     clock = samples[:, CLOCK] if rows is None else rows[:, HIGH, CLOCK]
     known, counts = ~np.isnan(samples[:, -len(columns)]), trace.details.get("samples", np.ones(len(clock)))
     model = trace.origin.model if trace.origin else None
-    read, latest = (
-        (counts * known).cumsum(),
-        np.maximum.accumulate(np.where(known, np.arange(len(known)), -1)),
-    )
+    read = (counts * known).cumsum()
+    latest = np.maximum.accumulate(np.where(known, np.arange(len(known)), -1))
     starts = np.nan_to_num(fill_forward(np.where(known, starts, np.nan)[:, None])[:, 0], nan=-np.inf)
 
     # Batches end where a tracker would act: at each tick, and at the first sample of each process.
@@ -51,9 +48,8 @@ def replay(
         rows = summarize(samples, firsts)
     else:
         firsts = np.arange(len(rows))
-    for (first, end), batch in zip(
-        pairwise(ends), np.split(rows, firsts.searchsorted(ends[1:-1])), strict=True
-    ):
+    batches = np.split(rows, firsts.searchsorted(ends[1:-1]))
+    for (first, end), batch in zip(pairwise(ends), batches, strict=True):
         history.table.extend(batch)
         progress(end)
         if (last := latest.item(end - 1)) >= first:
@@ -69,23 +65,17 @@ def replay(
     return series.report(seen)
 
 
-def _history_rows(trace: Trace, columns: dict[Key, Floats]) -> Floats:
+def _history_rows(trace: Trace, columns: dict[Key, Floats], pending: Floats) -> Floats:
     """The rows of the daemon's history again, from the details of its trace."""
     details, samples = trace.details, trace.details["samples"]
     rows = np.empty((len(samples), 4, SHARED_COLUMNS + len(columns)))
 
     def put(column: int, mean: Floats, low: Floats | None = None, high: Floats | None = None) -> None:
-        rows[:, COUNT, column], rows[:, SUM, column] = (
-            samples * ~np.isnan(mean),
-            np.nan_to_num(mean) * samples,
-        )
-        rows[:, LOW, column], rows[:, HIGH, column] = (
-            mean if low is None else low,
-            mean if high is None else high,
-        )
+        count, total = samples * ~np.isnan(mean), np.nan_to_num(mean) * samples
+        rows[:, :, column].T[:] = count, total, mean if low is None else low, mean if high is None else high
 
     put(CLOCK, details["clock"], details["clock_first"], details["clock_last"])
-    put(PENDING, np.full(len(samples), np.nan) if trace.pending is None else trace.pending)
+    put(PENDING, pending)
     put(COUNTED, details["counted"])
     put(RESETS, details["resets"] / samples)
     put(RESTARTS, details["restarts"] / samples)

@@ -11,7 +11,7 @@ from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import counted, listed
 from triton_watchdog.explain.memory import memory_findings
-from triton_watchdog.history.counters import fill_forward
+from triton_watchdog.history.history import fill_forward
 from triton_watchdog.pipeline.replay import replay
 
 AT_THE_LIMIT = 0.9  # the last sample comes some time before the kill
