@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.commands.analyze.limits import timed
+from triton_watchdog.commands.analyze.analysis import timed
 from triton_watchdog.core.samples import Reading, Sample, Trace
 from triton_watchdog.core.units import GIB
 from triton_watchdog.pipeline.replay import replay

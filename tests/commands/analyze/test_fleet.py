@@ -191,7 +191,7 @@ def as_a_managed_service(url, service):
 def histories(url, selector):
     prometheus, window = Prometheus(AnalyzeSettings(prometheus=url)), Window(END, 600, 2 * DAY // 600)
     pods = find_pods(prometheus, BUILT_IN, selector, window)
-    read = {pod.name.pod: read_pod(prometheus, pod, window, may_zoom=False).traces for pod in pods}
+    read = {pod.name.pod: read_pod(prometheus, pod, window, may_zoom=False)[0] for pod in pods}
     return {name: [write_trace(trace) for trace in traces] for name, traces in read.items()}
 
 

@@ -110,7 +110,7 @@ def test_a_restarted_container_replaces_the_one_that_lingers():
             ]
 
     pod = Pod(PodName("", "", "a"), {"memory": PodQuery(BUILT_IN[0], {"pod": "a"})})
-    (trace,) = read_pod(Replies(), pod, WINDOW, may_zoom=False).traces
+    (trace,) = read_pod(Replies(), pod, WINDOW, may_zoom=False)[0]
     assert trace.memory_bytes.tolist() == [900] * 5 + [100] * 5
     assert np.flatnonzero(np.diff(trace.process_start)).tolist() == [4]
 

@@ -14,7 +14,7 @@ from tests.support.needs import ROOT
 from tests.support.prometheus import backfill, serving
 from tests.support.traffic import Traffic
 from tests.support.triton import Triton
-from triton_watchdog.commands.analyze.limits import timed
+from triton_watchdog.commands.analyze.analysis import timed
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import GIB, HOUR, KIB, MIB
 from triton_watchdog.core.verdicts import SeriesReport

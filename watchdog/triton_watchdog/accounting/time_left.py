@@ -10,50 +10,36 @@ from triton_watchdog.core.units import HOUR
 from triton_watchdog.core.verdicts import SeriesReport
 
 
-def with_time_left(series: Sequence[SeriesReport], enclosures: Mapping[str, Limit]) -> list[SeriesReport]:
+def with_time_left(series: Sequence[SeriesReport], limits: Mapping[str, Limit]) -> list[SeriesReport]:
     """For the series of one server, which may share limits."""
     leaks = {one.name: one.bytes_per_hour or 0 for one in series if one.verdict == "leak"}
     recent = leaks | {one.name: one.recent_bytes_per_hour for one in series if one.recent_bytes_per_hour}
-    leaked, grown = _by_enclosure(leaks, enclosures), _by_enclosure(recent, enclosures)
+    leaked, grown = _by_limit(leaks, limits), _by_limit(recent, limits)
 
     def timed(one: SeriesReport) -> SeriesReport:
-        enclosure = enclosures.get(one.name)
-        if enclosure is None or not enclosure.limit:
+        if not (limit := limits.get(one.name)) or not limit.limit:
             return one
-        return _at_recent_pace(_at_usual_pace(one, enclosure, leaked[enclosure]), enclosure, grown[enclosure])
+        if (rate := one.bytes_per_hour) and rate > 0:
+            left = limit.headroom / max(rate, leaked[limit]) * HOUR
+            slowest, fastest = one.bytes_per_hour_range or (rate, rate)
+            span = left * rate / fastest, left * rate / slowest
+            one = replace(one, seconds_to_limit=left, seconds_to_limit_range=span)
+        if rate := one.recent_bytes_per_hour:
+            left = limit.headroom / max(rate, grown[limit]) * HOUR
+            # Growth that began minutes ago says nothing about tomorrow, so the detector bounds its reach.
+            if one.recent_horizon_seconds is None or left <= one.recent_horizon_seconds:
+                one = replace(one, recent_seconds_to_limit=left)
+        return one
 
     return list(map(timed, series))
 
 
-def _by_enclosure(rates: Mapping[str, float], enclosures: Mapping[str, Limit]) -> dict[Limit, float]:
+def _by_limit(rates: Mapping[str, float], limits: Mapping[str, Limit]) -> dict[Limit, float]:
     """The growth under each limit: that of its own total where that has a rate, else the sum of its processes'."""
     together: dict[Limit, float] = defaultdict(float)
     for name, rate in rates.items():
-        if (enclosure := enclosures.get(name)) is None:
-            continue
-        if enclosure.series and enclosure.series in rates:
-            together[enclosure] = rates[enclosure.series]
-        elif name not in (CONTAINER, SHM):
-            together[enclosure] += rate
+        if (limit := limits.get(name)) and limit.series and limit.series in rates:
+            together[limit] = rates[limit.series]
+        elif limit and name not in (CONTAINER, SHM):
+            together[limit] += rate
     return together
-
-
-def _at_recent_pace(series: SeriesReport, enclosure: Limit, enclosing_rate: float) -> SeriesReport:
-    """Growth that began minutes ago says nothing about tomorrow, so the detector bounds how far it may be extended."""
-    if not series.recent_bytes_per_hour:
-        return series
-    left = enclosure.headroom / max(series.recent_bytes_per_hour, enclosing_rate) * HOUR
-    if series.recent_horizon_seconds is not None and left > series.recent_horizon_seconds:
-        return series
-    return replace(series, recent_seconds_to_limit=left)
-
-
-def _at_usual_pace(series: SeriesReport, enclosure: Limit, enclosing_rate: float) -> SeriesReport:
-    rate = series.bytes_per_hour
-    if not rate or rate <= 0:
-        return series
-    left = enclosure.headroom / max(rate, enclosing_rate) * HOUR
-    slowest, fastest = series.bytes_per_hour_range or (rate, rate)
-    return replace(
-        series, seconds_to_limit=left, seconds_to_limit_range=(left * rate / fastest, left * rate / slowest)
-    )

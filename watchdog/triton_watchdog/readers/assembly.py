@@ -35,16 +35,15 @@ def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: lis
     traces = [
         replace(trace, part_of=by_holder.get(signal.part_of) if signal.part_of else None)
         for signal, unit, name in zip(memory, units, names, strict=True)
-        if (trace := _trace(name, signal, unit, by_role, hints, notes))
+        if (trace := _trace(name, signal, unit, by_role, notes))
     ]
     chosen = dict.fromkeys(signal.name for signal in memory)
+    shown = first_few(map(excerpt, chosen), 3)
     if not traces:
-        raise UserError(f"{first_few(map(excerpt, chosen), 3)} has no values")
+        raise UserError(f"{shown} has no values")
     passed_over = [excerpt(s.name) for s in signals if s.name not in chosen and _may_be_memory(s, memory[0])]
     if passed_over and not hints.columns:
-        notes.append(
-            f"analyzed {first_few(map(excerpt, chosen), 3)}, not {first_few(passed_over, 4)} (see --column)"
-        )
+        notes.append(f"analyzed {shown}, not {first_few(passed_over, 4)} (see --column)")
     uncounted = [excerpt(s.name) for s in by_role["other"] if "requests" in words(s.name) and not s.in_bytes]
     if uncounted and not by_role["requests"]:
         notes.append(
@@ -72,12 +71,7 @@ def _use(signal: Signal, notes: list[str]) -> None:
 
 
 def _trace(
-    name: str,
-    memory: Signal,
-    unit: float,
-    by_role: Mapping[Role, list[Signal]],
-    hints: Hints,
-    notes: list[str],
+    name: str, memory: Signal, unit: float, by_role: Mapping[Role, list[Signal]], notes: list[str]
 ) -> Trace | None:
     size = memory.values * unit
     is_process = meaning(memory.name).is_process or memory.process_start is not None
@@ -110,9 +104,7 @@ def _trace(
     starts = [values for _, values in beside("process_start")]
     own_start = None if memory.process_start is None else memory.process_start[keep]
     limit: Floats | None
-    if hints.limit:
-        limit = np.full(len(time), hints.limit)
-    elif memory.limit is not None and (memory.limit > 0).any():
+    if memory.limit is not None and (memory.limit > 0).any():
         limit = np.where(memory.limit > 0, memory.limit, np.nan)[keep]
     else:
         limit = _limit(memory, unit, time, size, by_role)
@@ -126,6 +118,11 @@ def _trace(
         requests=per_model("requests"),
         loads=per_model("loads"),
     )
+
+
+def with_limit(trace: Trace, limit: float | None) -> Trace:
+    """--limit wins over the limit in the data."""
+    return replace(trace, limit_bytes=np.full(len(trace.time), limit)) if limit else trace
 
 
 def known_sum(arrays: Sequence[Floats]) -> Floats:

@@ -1,6 +1,7 @@
 """Reads the traces in a bundle, the zip file that `triton-watchdog bundle` writes."""
 
 import io
+import json
 import zipfile
 import zlib
 from contextlib import suppress
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field, ValidationError
 
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.kinds import KINDS
 from triton_watchdog.core.samples import Origin
 from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.files import Log, read_log
@@ -19,7 +21,7 @@ from triton_watchdog.readers.source import MAX_BYTES, plain_text
 VERSION = 1
 MANIFEST = "manifest.json"
 MAX_UNPACKED = 8 * MAX_BYTES
-_NOT_IN_TRACES = ("server_died", "startup_crash")
+_NOT_IN_TRACES = [kind for kind, rules in KINDS.items() if rules.about == "death"]
 
 
 class _TraceFile(BaseModel):
@@ -32,15 +34,6 @@ class _Manifest(BaseModel):
     server: str | None = None
     confirm_after: float | None = Field(None, ge=1)
     traces: list[_TraceFile]
-
-
-class _Finding(BaseModel):
-    kind: str
-    summary: str
-
-
-class _Report(BaseModel):
-    findings: list[_Finding]
 
 
 def read_bundle(content: bytes, name: str, hints: Hints) -> Log | None:
@@ -69,20 +62,18 @@ def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Log:
         raise UserError("a later version of triton-watchdog wrote this bundle; upgrade to read it")
     origin = Origin(manifest.confirm_after) if manifest.confirm_after else None
     log = Log([], [f"{name}: read as a bundle from {manifest.server or 'a daemon'}."])
-    for file, series in zip(
-        manifest.traces, distinct([file.series for file in manifest.traces]), strict=True
-    ):
+    names = distinct([file.series for file in manifest.traces])
+    for file, series in zip(manifest.traces, names, strict=True):
         try:
             trace, *_ = read_log(plain_text(archive.read(file.file)), series, hints).traces
-            log.traces.append(
-                replace(trace, name=series, part_of=whole_of(series), origin=trace.origin or origin)
-            )
+            trace = replace(trace, name=series, part_of=whole_of(series), origin=trace.origin or origin)
+            log.traces.append(trace)
         except UserError as error:
             log.notes.append(f"{name}: left out {series}: {error}.")
-    with suppress(KeyError, ValidationError):
-        findings = _Report.model_validate_json(archive.read("report.json")).findings
-        deaths = (finding for finding in findings if finding.kind in _NOT_IN_TRACES)
-        log.notes.extend(f"{name}: the daemon's last report says: {finding.summary}" for finding in deaths)
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        for finding in json.loads(archive.read("report.json"))["findings"]:
+            if finding["kind"] in _NOT_IN_TRACES:
+                log.notes.append(f"{name}: the daemon's last report says: {finding['summary']}")
     if not log.traces:
         raise UserError("this bundle holds no trace that can be read: its daemon may have seen no memory")
     return log

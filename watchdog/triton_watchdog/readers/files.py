@@ -2,32 +2,38 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from itertools import islice
 
 import numpy as np
 
+from triton_watchdog.config.fields import flag_name
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.text import NOT_UTF8
-from triton_watchdog.readers.assembly import assemble
+from triton_watchdog.core.units import format_size
+from triton_watchdog.readers.assembly import assemble, with_limit
 from triton_watchdog.readers.cut_line import without_cut_line, without_cut_value
 from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace
 from triton_watchdog.readers.formats.application_log import by_pattern
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.formats.json_logs import json_lines
-from triton_watchdog.readers.hints import Hints
+from triton_watchdog.readers.hints import Hints, NeedsHint
+from triton_watchdog.readers.loop.lines import loop_lines
 from triton_watchdog.readers.loop.series import NoValues
+from triton_watchdog.readers.numbers import UNITS
 from triton_watchdog.readers.signals import Signal
-from triton_watchdog.readers.suggestion import working_command
 from triton_watchdog.readers.table import reader as table
 
 MAX_LINES = 2_000_000
 MAX_NOTES = 8
 TRIAL_CHARACTERS = 2**18  # on which a suggested command is tried
 START_CHARACTERS = 2**17  # by which a format is recognised
+MAX_FLAGS = 5
+_SIZE = r"[\d.]+ ?[kKMGT]i?B"
+_NAMED_SIZE = re.compile(rf"([A-Za-z_]\w{{0,30}}[^\w\n]{{1,4}}){_SIZE}")
 _NOT_LOGS = {
     r"\s*\Z": "the file is empty",
     r"\s*<(!DOCTYPE|!doctype|html|\?xml)": "this is a web page or XML, not a log",
@@ -55,7 +61,7 @@ def read_log(text: str, name: str, hints: Hints, path: str = "FILE") -> Log:
     notes = list(dict.fromkeys(notes))
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"{len(notes) - MAX_NOTES} more notes are left out"]
-    return Log(traces, [f"{name}: {note}." for note in notes])
+    return Log([with_limit(trace, hints.limit) for trace in traces], [f"{name}: {note}." for note in notes])
 
 
 def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
@@ -70,14 +76,53 @@ def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
     if is_table:
         with suppress(UserError, IndexError):
             parts.append(f"It read {table.first_rows(start, hints)}")
-    command = working_command(start, path, hints, error, lambda tried: _traces(start, "", tried, []))
-    if command:
+    if working := _working_hints(start, hints, error):
+        command = shlex.join(["triton-watchdog", "analyze", path, *_flags(working)])
         parts.append(f"This reads it, if the values of its flags are right: {command}")
     elif is_table:
         parts.append(
             r"For lines of any other shape, pass --pattern, such as --pattern 'used (?P<memory>\d+)'"
         )
     return ". ".join(parts)
+
+
+def _working_hints(start: str, hints: Hints, error: UserError) -> Hints | None:
+    """Tries the values that the refusals propose on the start of the file."""
+    proposals = [error.proposed] if isinstance(error, NeedsHint) else []
+    if not (hints.pattern or hints.columns or isinstance(error, NoValues)):
+        sizes = (_NAMED_SIZE.search(line.text) for line in loop_lines(start[:8192]))
+        if size := next(filter(None, sizes), None):
+            before = re.sub(r"(\\\s)+", r"\\s+", re.escape(size[1]))
+            proposals.append({"pattern": f"{before}(?P<memory>{_SIZE})"})
+    for tried in (replace(hints, **proposal) for proposal in proposals):
+        for _ in range(MAX_FLAGS):
+            try:
+                if max(len(trace.time) for trace in _traces(start, "", tried, [])) > 1:
+                    return tried
+                break
+            except NeedsHint as next_error:
+                tried = replace(tried, **next_error.proposed)
+            except UserError:
+                break
+    return None
+
+
+def _flags(hints: Hints) -> Iterator[str]:
+    for column in hints.columns:
+        yield from ("--column", column)
+    for field in fields(hints)[1:]:
+        if (value := getattr(hints, field.name)) is not None:
+            yield from (flag_name(field.name), _as_typed(field.name, value))
+
+
+def _as_typed(flag: str, value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    if flag == "step":
+        return f"{value:g}s"
+    if flag == "unit":
+        return next((name for name, size in UNITS.items() if size == value), f"{value:.0f}")
+    return format_size(value).replace(" ", "")
 
 
 def _traces(text: str, name: str, hints: Hints, notes: list[str]) -> list[Trace]:

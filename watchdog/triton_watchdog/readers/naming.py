@@ -25,14 +25,12 @@ def series_names(file_name: str, signals: Sequence[Signal]) -> list[str]:
     quantities = Counter(
         holder for holder, _ in {(signal.labels.get("holder"), signal.name) for signal in signals}
     )
-    parts = [
-        []
-        if "holder" in signal.labels and quantities[signal.labels["holder"]] == 1
-        else [signal.name]
-        if has_many_names or _is_own_name(signal)
-        else []
-        for signal in signals
-    ]
+
+    def shows_name(signal: Signal) -> bool:
+        is_holders_only = "holder" in signal.labels and quantities[signal.labels["holder"]] == 1
+        return not is_holders_only and (has_many_names or _is_own_name(signal))
+
+    parts = [[signal.name] if shows_name(signal) else [] for signal in signals]
     keys = dict.fromkeys(key for signal in signals for key in signal.labels)
     holder = next((key for key in _HOLDERS if key in keys), None)
     for key in sorted(keys, key=lambda key: (*_TELLING_FIRST, key).index(key)):

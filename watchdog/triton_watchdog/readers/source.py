@@ -5,6 +5,8 @@ import io
 import re
 import sys
 import zlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +16,10 @@ from triton_watchdog.core.units import MIB, format_size
 
 STDIN = "-"
 MAX_BYTES = 128 * MIB
+LINES_BETWEEN_REPORTS = 20_000
+
+# Lets whoever reads a long file tell the command how far it is.
+on_progress: ContextVar[Callable[[int, int], None]] = ContextVar("on_progress", default=lambda *_: None)
 
 _NOT_TEXT = {
     rb"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
@@ -33,11 +39,8 @@ def read_bytes(path: str, limit: int = MAX_BYTES) -> bytes:
     try:
         with sys.stdin.buffer if path == STDIN else Path(path).open("rb") as file:
             content = _bounded(file, limit)
-        return (
-            _bounded(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
-            if content[:2] == b"\x1f\x8b"
-            else content
-        )
+        is_packed = content.startswith(b"\x1f\x8b")
+        return _bounded(gzip.GzipFile(fileobj=io.BytesIO(content)), limit) if is_packed else content
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"cannot read it: the gzip data is damaged or cut short ({error})") from None
     except IsADirectoryError:
@@ -52,6 +55,14 @@ def plain_text(content: bytes) -> str:
         if re.match(magic, content):
             raise UserError(f"this is {what}")
     return _NOISE.sub("", decode(content).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def each_line(text: str) -> Iterator[str]:
+    total, report = text.count("\n"), on_progress.get()
+    for number, line in enumerate(io.StringIO(text), 1):
+        if not number % LINES_BETWEEN_REPORTS:
+            report(number, total)
+        yield line
 
 
 def _bounded(stream: BinaryIO | gzip.GzipFile, limit: int) -> bytes:

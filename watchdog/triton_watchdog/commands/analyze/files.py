@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from triton_watchdog.commands.analyze.analysis import (
+    TIME_LEFT,
     USUAL_CONFIRM_AFTER,
     Analysis,
     duration_of,
     fit_confirm_after,
     format_moment,
+    timed,
+    without_time_left,
 )
 from triton_watchdog.commands.analyze.crashes import crash_finding
-from triton_watchdog.commands.analyze.daemon_traces import with_daemons_time_left, with_daemons_verdict
-from triton_watchdog.commands.analyze.limits import timed
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
@@ -30,16 +31,13 @@ from triton_watchdog.readers.bundle import read_bundle
 from triton_watchdog.readers.files import Log, read_log
 from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.naming import distinct
-from triton_watchdog.readers.progress import on_progress
-from triton_watchdog.readers.source import STDIN, plain_text, read_bytes
-
-Progress = Callable[[str, int, int], None]
+from triton_watchdog.readers.source import STDIN, on_progress, plain_text, read_bytes
 
 
 def analyze_files(
     paths: Sequence[str],
     settings: AnalyzeSettings,
-    progress: Progress = lambda *_: None,
+    progress: Callable[[str, int, int], None] = lambda *_: None,
     *,
     keep_traces: bool,
 ) -> Analysis:
@@ -52,12 +50,7 @@ def analyze_files(
         on_progress.set(partial(progress, f"{name}, lines read"))
         log = read_file(path, name, hints)
         notes += log.notes
-        confirm_after = settings.confirm_after or _confirm_after(log, name, notes)
-        if (duration := duration_of(log.traces)) < confirm_after:
-            needed = format_duration(confirm_after)
-            notes.append(
-                f"{name}: {format_duration(duration)} is too short to tell; growth must last {needed}."
-            )
+        confirm_after = _confirm_after(log.traces, settings.confirm_after, name, notes)
         reports = _reports(log.traces, confirm_after, partial(progress, f"{name}, samples analyzed"), notes)
         series += reports
         findings += _findings(log.traces, reports, confirm_after, notes)
@@ -82,15 +75,16 @@ def _names(paths: Sequence[str]) -> list[str]:
     return distinct([name.encode(errors="surrogateescape").decode(errors="replace") for name in names])
 
 
-def _confirm_after(log: Log, name: str, notes: list[str]) -> float:
-    if origin := log.traces[0].origin:
-        return origin.confirm_after
-    duration = duration_of(log.traces)
-    confirm_after = fit_confirm_after(USUAL_CONFIRM_AFTER, duration)
-    if confirm_after < USUAL_CONFIRM_AFTER and confirm_after <= duration:
+def _confirm_after(traces: Sequence[Trace], given: float | None, name: str, notes: list[str]) -> float:
+    given = given or (origin.confirm_after if (origin := traces[0].origin) else None)
+    confirm_after, duration = given or fit_confirm_after(USUAL_CONFIRM_AFTER, traces), duration_of(traces)
+    covered, needed = format_duration(duration), format_duration(confirm_after)
+    if duration < confirm_after:
+        notes.append(f"{name}: {covered} is too short to tell; growth must last {needed}.")
+    elif not given and confirm_after < USUAL_CONFIRM_AFTER:
         notes.append(
-            f"{name}: it covers only {format_duration(duration)}, so --confirm-after was shortened to "
-            f"{format_duration(confirm_after)}. A warm-up that long looks like a leak."
+            f"{name}: it covers only {covered}, so --confirm-after was shortened to {needed}. "
+            "A warm-up that long looks like a leak."
         )
     return confirm_after
 
@@ -98,18 +92,38 @@ def _confirm_after(log: Log, name: str, notes: list[str]) -> float:
 def _reports(
     traces: Sequence[Trace], confirm_after: float, progress: Callable[[int, int], None], notes: list[str]
 ) -> list[SeriesReport]:
+    """A trace from the daemon carries the daemon's report, for what its rows cannot show."""
     reports, done, total = [], 0, sum(len(trace.time) for trace in traces)
+    origins = (trace.origin for trace in traces)
+    daemons = [one.report if one and one.confirm_after == confirm_after else None for one in origins]
 
     def show(rows: int) -> None:
         progress(done + rows, total)
 
-    for trace in traces:
-        reports.append(with_daemons_verdict(replay(trace, confirm_after, show), trace, confirm_after, notes))
+    for trace, reported in zip(traces, daemons, strict=True):
+        report = replay(trace, confirm_after, show)
+        # The daemon saw every sample and the rest of the server, where a trace has means of old samples.
+        if reported and _in_words(reported) != _in_words(report):
+            notes.append(
+                f"{trace.name}: shown is the daemon's verdict, {_in_words(reported)}, which rests on more than the "
+                f"trace holds. Its rows alone give {_in_words(report)}."
+            )
+            report = replace(without_time_left(reported), name=trace.name, limit_bytes=report.limit_bytes)
+        reports.append(report)
         done += len(trace.time)
-    return [
-        with_daemons_time_left(report, trace, confirm_after)
-        for trace, report in zip(traces, timed(traces, reports), strict=True)
-    ]
+    return list(map(_with_daemons_time_left, timed(traces, reports), daemons))
+
+
+def _with_daemons_time_left(report: SeriesReport, reported: SeriesReport | None) -> SeriesReport:
+    """The daemon knew all that used the limit, where a file may hold only one series of it."""
+    if reported and reported.limit_bytes == report.limit_bytes and reported != without_time_left(reported):
+        return replace(report, **{field: getattr(reported, field) for field in TIME_LEFT})
+    return report
+
+
+def _in_words(report: SeriesReport) -> str:
+    cause = ", ".join(filter(None, (report.driver, report.suspect)))
+    return f"{report.verdict} ({cause})" if cause else report.verdict
 
 
 def _findings(

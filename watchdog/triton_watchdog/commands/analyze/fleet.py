@@ -11,29 +11,28 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from triton_watchdog.commands.analyze.analysis import (
     USUAL_CONFIRM_AFTER,
     Analysis,
-    duration_of,
     fit_confirm_after,
     format_moment,
+    timed,
     without_time_left,
 )
-from triton_watchdog.commands.analyze.limits import timed
-from triton_watchdog.commands.analyze.replicas import MergedFinding, PodSeries, merge_replicas
+from triton_watchdog.commands.analyze.replicas import PodSeries, merge_replicas
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
 from triton_watchdog.core.words import counted
 from triton_watchdog.explain.stalls import trace_stalls
 from triton_watchdog.pipeline.replay import replay
+from triton_watchdog.readers.assembly import with_limit
 from triton_watchdog.readers.prometheus.client import Prometheus, Window
 from triton_watchdog.readers.prometheus.discovery import Pod, find_pods
-from triton_watchdog.readers.prometheus.pod import PodHistory, read_pod, window_of
+from triton_watchdog.readers.prometheus.pod import read_pod, window_of
 from triton_watchdog.readers.prometheus.queries import MEMORY_ROLES, Query, queries_with
 from triton_watchdog.readers.wording import first_few
 
@@ -45,6 +44,7 @@ FAILURES_TO_GIVE_UP = 8  # in a row
 _USUAL_WORKERS = 4
 
 Progress = Callable[[int, int], None]
+_connect = functools.cache(Prometheus)  # once in each worker
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,34 +57,29 @@ class _PodResult:
 
 def analyze_fleet(settings: AnalyzeSettings, progress: Progress, *, keep_traces: bool) -> Analysis:
     prometheus = Prometheus(settings)
-    window = _window(settings)
+    if settings.step and (settings.step < 1 or settings.since / settings.step > MAX_POINTS):
+        raise UserError(f"--step must be at least 1s, and --since at most {MAX_POINTS:,} steps")
+    window = window_of(round(settings.until or time.time()), settings.since, settings.step)
     queries = queries_with(settings.queries)
     pods = find_pods(prometheus, queries, settings.selector or "", window)
     results = list(_analyze_pods(settings, pods, window, progress))
     failed = [result for result in results if result.error]
     found = [series for result in results for series in result.series]
+    if not found and failed:
+        raise UserError(failed[0].error)
     if not found:
-        raise UserError(
-            failed[0].error if failed else _nothing_matched(prometheus, queries, settings, window)
-        )
+        raise UserError(_nothing_matched(prometheus, queries, settings, window))
     all_series = sorted(_marking_gone(found, window), key=lambda series: series.urgency)
-    merged = merge_replicas(all_series)
+    findings, rows = merge_replicas(all_series)
     warnings = dict.fromkeys([*prometheus.warnings, *(w for result in results for w in result.warnings)])
     notes = [*_overview(all_series, results, window)]
     notes += [f"Prometheus warned: {warning}" for warning in list(warnings)[:MAX_WARNINGS]]
     if failed:
         names = first_few((str(result.pod.name) for result in failed), 5)
         notes.append(f"Could not read {counted(len(failed), 'pod')} ({names}): {failed[0].error}")
-    findings = tuple(one.finding for one in merged)
     report = Report(prometheus.url, tuple(series.report for series in all_series), findings, tuple(notes))
-    traces = _charted(prometheus, settings, pods, window, all_series, merged) if keep_traces else []
-    return Analysis(report, replace(report, series=tuple(one.row for one in merged)), traces, not failed)
-
-
-def _window(settings: AnalyzeSettings) -> Window:
-    if settings.step and (settings.step < 1 or settings.since / settings.step > MAX_POINTS):
-        raise UserError(f"--step must be at least 1s, and --since at most {MAX_POINTS:,} steps")
-    return window_of(round(settings.until or time.time()), settings.since, settings.step)
+    traces = _charted(settings, pods, window, all_series, findings) if keep_traces else []
+    return Analysis(report, replace(report, series=rows), traces, not failed)
 
 
 def _analyze_pods(
@@ -94,7 +89,8 @@ def _analyze_pods(
     if not pods:
         return
     workers = min(settings.concurrency or min(_USUAL_WORKERS, os.cpu_count() or 1), len(pods))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _ignore_interrupt)
+    ignore_interrupt = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), ignore_interrupt)
     failures = 0
     try:
         progress(0, len(pods))
@@ -112,42 +108,28 @@ def _analyze_pods(
             worker.terminate()
 
 
-def _ignore_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-_connect = functools.cache(Prometheus)
-
-
 def _analyze_pod(settings: AnalyzeSettings, window: Window, pod: Pod) -> _PodResult:
     prometheus = _connect(settings)
     prometheus.warnings.clear()
     try:
-        history = _history(prometheus, settings, pod, window)
+        traces, step = _history(settings, pod, window)
     except UserError as error:
         return _PodResult(pod, error=str(error))
-    traces = history.traces
-    if not traces:
-        return _PodResult(pod, warnings=tuple(prometheus.warnings)[:MAX_WARNINGS])
-    usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * history.step)
-    confirm_after = settings.confirm_after or fit_confirm_after(usual, duration_of(traces))
-    reports = timed(traces, [replay(trace, confirm_after) for trace in traces])
     series = []
-    for trace, report in zip(traces, reports, strict=True):
-        named = _named(trace, pod)
-        stalls = trace_stalls(named, confirm_after)
-        series.append(
-            PodSeries(pod.name, trace.name, replace(report, name=named.name), confirm_after, stalls)
-        )
+    if traces:
+        usual = max(USUAL_CONFIRM_AFTER, STEPS_TO_CONFIRM * step)
+        confirm_after = settings.confirm_after or fit_confirm_after(usual, traces)
+        reports = timed(traces, [replay(trace, confirm_after) for trace in traces])
+        for trace, report in zip(traces, reports, strict=True):
+            named = _named(trace, pod)
+            report, stalls = replace(report, name=named.name), trace_stalls(named, confirm_after)
+            series.append(PodSeries(pod.name, trace.name, report, confirm_after, stalls))
     return _PodResult(pod, tuple(series), tuple(prometheus.warnings)[:MAX_WARNINGS])
 
 
-def _history(prometheus: Prometheus, settings: AnalyzeSettings, pod: Pod, window: Window) -> PodHistory:
-    history = read_pod(prometheus, pod, window, may_zoom=not settings.step)
-    for place, trace in enumerate(history.traces):
-        if settings.limit and not trace.name.startswith("gpu/"):
-            history.traces[place] = replace(trace, limit_bytes=np.full(len(trace.time), settings.limit))
-    return history
+def _history(settings: AnalyzeSettings, pod: Pod, window: Window) -> tuple[list[Trace], float]:
+    traces, step = read_pod(_connect(settings), pod, window, may_zoom=not settings.step)
+    return [one if one.name.startswith("gpu/") else with_limit(one, settings.limit) for one in traces], step
 
 
 def _named(trace: Trace, pod: Pod) -> Trace:
@@ -194,19 +176,18 @@ def _nothing_matched(
 
 
 def _charted(
-    prometheus: Prometheus,
     settings: AnalyzeSettings,
     pods: Sequence[Pod],
     window: Window,
     all_series: Sequence[PodSeries],
-    merged: Sequence[MergedFinding],
+    findings: Sequence[Finding],
 ) -> list[Trace]:
     """Reads the most urgent series again, which is cheaper than keeping them all."""
     pod_of = {series.report.name: series.pod for series in all_series}
-    wanted = list(dict.fromkeys([*(one.finding.series[0] for one in merged), *pod_of]))[:CHARTED_SERIES]
+    wanted = list(dict.fromkeys([*(one.series[0] for one in findings), *pod_of]))[:CHARTED_SERIES]
     traces = []
     for pod in pods:
         if any(pod_of[name] == pod.name for name in wanted):
             with suppress(UserError):  # the verdicts stand without a chart
-                traces += [_named(trace, pod) for trace in _history(prometheus, settings, pod, window).traces]
+                traces += [_named(trace, pod) for trace in _history(settings, pod, window)[0]]
     return [trace for trace in traces if trace.name in wanted]

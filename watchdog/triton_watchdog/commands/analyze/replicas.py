@@ -37,14 +37,6 @@ class PodSeries:
         return report.verdict != "leak", self.is_gone, left, -rate, report.name
 
 
-@dataclass(frozen=True, slots=True)
-class MergedFinding:
-    """One finding, and the row that stands for it in the table."""
-
-    finding: Finding
-    row: SeriesReport
-
-
 def workload(pod: PodName) -> str:
     """`prod/triton-*` for a pod of the Deployment, StatefulSet or DaemonSet `triton`."""
     if not pod.is_pod:
@@ -52,8 +44,8 @@ def workload(pod: PodName) -> str:
     return str(replace(pod, pod=_REPLICA_SUFFIX.sub("-*", pod.pod)))
 
 
-def merge_replicas(all_series: Sequence[PodSeries]) -> list[MergedFinding]:
-    """The least time left first."""
+def merge_replicas(all_series: Sequence[PodSeries]) -> tuple[tuple[Finding, ...], tuple[SeriesReport, ...]]:
+    """The findings, the least time left first, and the row that stands for each in the table."""
     alike: dict[tuple[object, ...], list[tuple[PodSeries, Finding]]] = defaultdict(list)
     for series in sorted(all_series, key=lambda series: series.urgency):
         for finding in memory_findings([series.report], stalls=() if series.is_gone else series.stalls):
@@ -63,7 +55,8 @@ def merge_replicas(all_series: Sequence[PodSeries]) -> list[MergedFinding]:
     for series in all_series:
         replicas[workload(series.pod)].add(series.pod)
     merged = [_merge(key, members, len(replicas[str(key[0])])) for key, members in alike.items()]
-    return sorted(merged, key=lambda one: _time_left(one.finding))
+    merged.sort(key=lambda pair: _time_left(pair[0]))
+    return tuple(finding for finding, _ in merged), tuple(row for _, row in merged)
 
 
 def _time_left(finding: Finding) -> tuple[float, int]:
@@ -76,7 +69,9 @@ def _place(holder: str) -> str:
     return "gpu" if holder.startswith("gpu/") else "host"
 
 
-def _merge(key: tuple[object, ...], members: list[tuple[PodSeries, Finding]], replicas: int) -> MergedFinding:
+def _merge(
+    key: tuple[object, ...], members: list[tuple[PodSeries, Finding]], replicas: int
+) -> tuple[Finding, SeriesReport]:
     lead, finding = members[0]
     pods = list(dict.fromkeys(series.pod for series, _ in members))
     evidence = finding.evidence
@@ -96,7 +91,7 @@ def _merge(key: tuple[object, ...], members: list[tuple[PodSeries, Finding]], re
         series=tuple(series.report.name for series, _ in members),
         evidence=evidence,
     )
-    return MergedFinding(merged, row)
+    return merged, row
 
 
 def _pods(members: Iterable[PodSeries]) -> Iterable[str]:

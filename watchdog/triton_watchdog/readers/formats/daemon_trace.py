@@ -37,7 +37,7 @@ def read(text: str, name: str, hints: Hints, notes: list[str]) -> Trace | None:
         name,
         numbers["time"],
         numbers["memory_bytes"],
-        np.full(len(table.lines), hints.limit) if hints.limit else numbers.get("limit_bytes"),
+        numbers.get("limit_bytes"),
         numbers.get("process_start"),
         numbers.get("pending"),
         per_model("requests:"),

@@ -49,7 +49,7 @@ def _read_records(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
         key for key in keys if meaning(key).role == "memory"
     }
     records = {number: record for number, record in records.items() if record.keys() & memory} or records
-    return table_signals(table_of(records), hints, notes)
+    return list(table_signals(table_of(records), hints, notes))
 
 
 def _listed(text: str) -> dict[int, dict[str, str]]:
@@ -117,7 +117,8 @@ def _documents(text: str) -> Iterator[Any]:
         try:
             document, place = decoder.raw_decode(text, space.end())
         except (ValueError, RecursionError) as error:
-            raise UserError(f"it is not valid JSON: {error}") from None
+            reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise UserError(f"it is not valid JSON: {reason}") from None
         yield document
 
 

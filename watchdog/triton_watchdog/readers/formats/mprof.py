@@ -10,8 +10,8 @@ from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.hints import Hints
-from triton_watchdog.readers.progress import each_line
 from triton_watchdog.readers.signals import Signal, check_series_count, every_step
+from triton_watchdog.readers.source import each_line
 from triton_watchdog.readers.times import LATEST_DATE
 
 _SAMPLE_LINE = re.compile(r"^[ \t]*MEM[ \t]+-?[\d.]+[ \t]+[\d.]+[ \t]*$", re.MULTILINE)

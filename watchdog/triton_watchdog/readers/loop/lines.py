@@ -10,7 +10,7 @@ from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import DAY
 from triton_watchdog.readers import times
 from triton_watchdog.readers.hints import Hints
-from triton_watchdog.readers.progress import each_line
+from triton_watchdog.readers.source import each_line
 
 MAX_LINE = 8192
 MAX_DATE_LINE = 100

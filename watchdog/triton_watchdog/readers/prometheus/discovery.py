@@ -35,10 +35,6 @@ class PodQuery:
     labels: Labels
     selector: str = ""
 
-    @property
-    def promql(self) -> str:
-        return self.query.for_pod(self.labels, self.selector)
-
 
 @dataclass(slots=True)
 class Pod:

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,12 +19,6 @@ _STEPS = (15, 30, 60, 120, 300, 600, 900, 1200, 1800)
 _CONTAINER = "container"
 
 
-@dataclass(frozen=True, slots=True)
-class PodHistory:
-    traces: list[Trace]  # named within the pod: `container/triton`, `gpu/<uuid>`, `host/tritonserver`
-    step: float
-
-
 def window_of(end: float, seconds: float, step: float | None) -> Window:
     """Without a `step`, the finest round one that keeps the points near USUAL_POINTS."""
     needed = seconds / USUAL_POINTS
@@ -33,19 +26,21 @@ def window_of(end: float, seconds: float, step: float | None) -> Window:
     return Window(end, float(step), int(seconds // step) + 1)
 
 
-def read_pod(prometheus: Prometheus, pod: Pod, window: Window, *, may_zoom: bool) -> PodHistory:
-    """A pod that lived for only a part of the window is read again at a finer step."""
+def read_pod(
+    prometheus: Prometheus, pod: Pod, window: Window, *, may_zoom: bool
+) -> tuple[list[Trace], float]:
+    """Its traces and their step, which is finer for a pod that lived for only a part of the window."""
     results = {role: _fetch(prometheus, pod, role, window) for role in MEMORY_ROLES}
     values = [result.values for found in results.values() for result in found]
     seen = window.times[np.isfinite(np.reshape(values, (-1, window.points))).any(axis=0)]
     if not len(seen):
-        return PodHistory([], window.step)
+        return [], window.step
     end = min(window.end, seen[-1] + window.step)
     closer = window_of(end, end - max(window.start, seen[0] - window.step), None)
     if may_zoom and closer.step < window.step:
         return read_pod(prometheus, pod, closer, may_zoom=False)
     results |= {role: _fetch(prometheus, pod, role, window) for role in pod.queries if role not in results}
-    return PodHistory(list(_traces(defaultdict(list, results), window.times)), window.step)
+    return list(_traces(defaultdict(list, results), window.times)), window.step
 
 
 def _fetch(prometheus: Prometheus, pod: Pod, role: str, window: Window) -> list[Result]:
@@ -53,17 +48,17 @@ def _fetch(prometheus: Prometheus, pod: Pod, role: str, window: Window) -> list[
         return []
     asked = pod.queries[role]
     results = []
-    for result in prometheus.range(asked.promql, window):
+    for result in prometheus.range(asked.query.for_pod(asked.labels, asked.selector), window):
         # The exporter's own pod is also on the series that it exports for others.
         if "exported_pod" in asked.labels or "exported_pod" not in result.labels:
             values = result.values * asked.query.scale
-            results.append(
-                Result(result.labels, np.where((values >= 0) & (values < MAX_MEMORY), values, np.nan))
-            )
+            is_known = (values >= 0) & (values < MAX_MEMORY)
+            results.append(Result(result.labels, np.where(is_known, values, np.nan)))
     return results
 
 
 def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
+    """Named within the pod: `container/triton`, `gpu/<uuid>`, `host/tritonserver`."""
     containers, gpus = _by(_container, results["memory"]), _by(_gpu, results["gpu_memory"])
     if len(containers) > 1:
         containers.pop(_CONTAINER, None)  # the pod's total, and its pause container

@@ -13,14 +13,17 @@ from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.headings import meaning
 from triton_watchdog.readers.hints import Decimal
+from triton_watchdog.readers.loop.lines import date_line, is_prompt
 from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
-from triton_watchdog.readers.table.layout import MAX_COLUMNS, SPACES, Layout, Row, find_layout, rows
+from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 SAMPLE_CELLS = 60
+SAMPLE_LINES = 400
+MAX_COLUMNS = 5000
 MAX_SECTIONS = 5000
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # not a comment
 _USED_OF_LIMIT = re.compile(r"([\d.]+ ?\w?i?B) / ([\d.]+ ?\w?i?B)")  # from `docker stats`
@@ -105,6 +108,7 @@ class _Section:
 
 def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Table]:
     """One table for each different header: Grafana writes one a series, and logs are appended to."""
+    text, dates = _take_out_date_lines(text)
     layout = find_layout(text)
     section = _Section(layout.headings, layout.width)
     sections = {_key(layout.headings or []): section}
@@ -126,6 +130,9 @@ def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Ta
     tables = [section.table(layout.separator, decimal) for section in sections.values() if section.lines]
     if misfits:
         _report_misfits(misfits, sum(len(table.lines) for table in tables), layout.width, notes)
+    for table in tables if dates else ():  # each row gets the last date above it
+        codes = np.searchsorted(list(dates), table.lines)
+        table.columns.append(Column("timestamp", 0, ["", *dates.values()], codes))
     return tables
 
 
@@ -136,6 +143,25 @@ def table_of(records: Mapping[int, Mapping[str, str]]) -> Table:
     for line, record in records.items():
         section.add(line, [record.get(heading, "") for heading in headings])
     return section.table(",", None)
+
+
+def _take_out_date_lines(text: str) -> tuple[str, dict[int, str]]:
+    """The text without the prompts and `date` lines of a shell loop, and those dates by line number."""
+    start = [line.strip() for line in text[: 2**16].split("\n")[:SAMPLE_LINES] if line.strip()]
+    stamps = [stamp for line in start if (stamp := date_line(line))]
+    is_unix = not any(":" in stamp for stamp in stamps)  # beside dates, such a number is a size in bytes
+    stamps = [stamp for stamp in stamps if is_unix or ":" in stamp]
+    has_dates = 2 <= len(stamps) <= 0.6 * len(start)
+    if not has_dates and not any(map(is_prompt, start)):
+        return text, {}
+    lines, dates = text.split("\n"), {}
+    for index, line in enumerate(lines):
+        stamp = date_line(line.strip()) if has_dates and not re.search(r"[,;]\s*$", line) else None
+        if stamp and (is_unix or ":" in stamp):
+            dates[index + 1], lines[index] = stamp, ""
+        elif is_prompt(line):
+            lines[index] = ""
+    return "\n".join(lines), dates
 
 
 def _key(row: Row) -> tuple[str, ...]:
@@ -186,18 +212,12 @@ def _parts(column: Column) -> list[Column]:
     """Splits `2GiB / 16GiB`. Docker writes its traffic the same way, but in decimal units."""
     if not column.mostly(_USED_OF_LIMIT.fullmatch):
         return [column]
-    if meaning(column.heading).role not in ("memory", "limit") and not column.mostly(
-        lambda cell: "iB" in cell
-    ):
+    is_memory = meaning(column.heading).role in ("memory", "limit")
+    if not is_memory and not column.mostly(lambda cell: "iB" in cell):
         return []
-    is_dockers = "usage" in column.heading.lower()
+    whole = replace(column, is_dockers="usage" in column.heading.lower())
     pairs = [_USED_OF_LIMIT.fullmatch(cell) for cell in column.cells]
     return [
-        replace(
-            column,
-            heading=heading,
-            is_dockers=is_dockers,
-            cells=[pair[group] if pair else "" for pair in pairs],
-        )
+        replace(whole, heading=heading, cells=[pair[group] if pair else "" for pair in pairs])
         for group, heading in ((1, "memory usage"), (2, "memory limit"))
     ]

@@ -102,11 +102,8 @@ def _always_identifies(column: Column) -> bool:
 
 
 def _spelling_free(column: Column) -> Indices:
-    distinct: dict[str, int] = {}
-    folded = (unicodedata.normalize("NFKC", cell).casefold().removesuffix(".0") for cell in column.cells)
-    return np.array([distinct.setdefault(cell, len(distinct)) for cell in folded], dtype=np.intp)[
-        column.codes
-    ]
+    folded = [unicodedata.normalize("NFKC", cell).casefold().removesuffix(".0") for cell in column.cells]
+    return np.unique(np.array(folded, dtype=object), return_inverse=True)[1][column.codes]
 
 
 def _separates(

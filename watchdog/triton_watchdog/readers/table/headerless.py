@@ -9,17 +9,13 @@ import numpy as np
 from triton_watchdog.readers.table.columns import Column
 from triton_watchdog.readers.table.grouping import MAX_GPUS, cycles
 
-_NVIDIA_SMI_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
+NVIDIA_SMI_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
 _TEXTS = {
     "uuid": re.compile(r"(GPU|MIG)-.*"),
     "bus id": re.compile(r"[0-9A-F]{4,8}:\w\w:\w\w\.\w"),
     "name": re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN) .*|P\d+"),
     "process name": re.compile(r".*[/\\].*|python[\d.]*|triton\w*"),
 }
-
-
-def is_nvidia_smi_time(column: Column) -> bool:
-    return column.mostly(_NVIDIA_SMI_TIME.fullmatch)
 
 
 def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:

@@ -10,7 +10,7 @@ from itertools import islice
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.readers.headings import time_rank
 from triton_watchdog.readers.numbers import is_missing, is_number
-from triton_watchdog.readers.progress import each_line
+from triton_watchdog.readers.source import each_line
 from triton_watchdog.readers.times import is_clock_only, is_date_only, is_time
 
 Row = list[str]
@@ -18,7 +18,6 @@ Row = list[str]
 SPACES = " "
 SAMPLE_ROWS = 200
 SAMPLE_CHARACTERS = 2**20
-MAX_COLUMNS = 5000
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _EXCEL_SEPARATOR = re.compile(r'\s*"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
@@ -75,8 +74,6 @@ def find_layout(text: str) -> Layout:
     if not with_values:
         raise UserError("it has no rows of numbers")
     width = Counter(map(len, with_values)).most_common(1)[0][0]
-    if width > MAX_COLUMNS:
-        raise UserError(f"it has more than {MAX_COLUMNS:,} columns, the limit")
     typical = [row for row in with_values if len(row) == width]
     first = _first_data_row([row for _, row in sample], typical)
     line, first_row = sample[first]

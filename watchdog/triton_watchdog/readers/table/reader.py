@@ -14,10 +14,9 @@ from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
 from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table.columns import Column, Indices, Mask, Table, read_tables
-from triton_watchdog.readers.table.date_lines import date_column, take_out_date_lines
 from triton_watchdog.readers.table.grouping import Group, group_rows, may_identify, untimed_parts
-from triton_watchdog.readers.table.headerless import is_nvidia_smi_time, name_columns
-from triton_watchdog.readers.table.time_column import ambiguous_number, is_about_time, no_time, row_times
+from triton_watchdog.readers.table.headerless import NVIDIA_SMI_TIME, name_columns
+from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times
 from triton_watchdog.readers.times import EARLIEST_DATE, LATEST_DATE
 from triton_watchdog.readers.wording import excerpt
 
@@ -29,18 +28,15 @@ CELLS_SHOWN = 8
 
 
 def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
-    text, dates = take_out_date_lines(text)
     tables = read_tables(text, hints.decimal, notes)
     if any(column.is_dockers for table in tables for column in table.columns):
         notes.insert(0, "read as a table of the output of docker stats")
-    if dates:
-        tables = [replace(table, columns=[*table.columns, date_column(table, dates)]) for table in tables]
     return [signal for table in tables for signal in table_signals(table, hints, notes)]
 
 
 def first_rows(text: str, hints: Hints) -> str:
     """The start of the table as it was understood, for a refusal."""
-    table = read_tables(take_out_date_lines(text)[0], hints.decimal, [])[0]
+    table = read_tables(text, hints.decimal, [])[0]
     more = " and more" if len(table.columns) > CELLS_SHOWN else ""
     return "; ".join(
         f"line {table.lines[row]} as "
@@ -53,52 +49,39 @@ def first_rows(text: str, hints: Hints) -> str:
     )
 
 
-def table_signals(table: Table, hints: Hints, notes: list[str]) -> list[Signal]:
-    return list(_signals(table, hints, notes))
-
-
-def _signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Signal]:
-    times = None if hints.step else row_times(table, hints, notes)
-    time_columns = (
-        times.columns
-        if times
-        else [column for column in table.columns if hints.step and is_about_time(column)]
-    )
+def table_signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Signal]:
+    seconds, time_columns = row_times(table, hints, notes)
+    is_timed = seconds is not None
     time_places = {column.place for column in time_columns}
     time = np.arange(len(table.lines), dtype=np.float64)
-    if times:
-        dated = _dated_rows(table, times.seconds, times.columns[0], notes)
-        table, time = table if len(dated) == len(time) else table.take(dated), times.seconds[dated]
+    if seconds is not None:
+        dated = _dated_rows(table, seconds, time_columns[0], notes)
+        table, time = table if len(dated) == len(time) else table.take(dated), seconds[dated]
     columns = [column for column in table.columns if column.place not in time_places]
     if not table.has_headings:
         columns = name_columns(columns, notes)
     is_dockers = any(column.is_dockers for column in columns)
     asked_for = {name.strip().casefold() for name in hints.columns}
     names = [
-        column
+        replace(column, heading="container") if is_dockers and words(column.heading) == ["name"] else column
         for column in columns
         if may_identify(column) and meaning(column.heading).role not in ("memory", "requests", "loads")
         if not (column.is_numeric and asked_for & {column.heading.casefold(), str(column.place)})
     ]
-    names = [
-        replace(column, heading="container") if is_dockers and words(column.heading) == ["name"] else column
-        for column in names
-    ]
+    named = {name.place for name in names}
     measured = [
-        column
-        for column in columns
-        if column.place not in {name.place for name in names} and (column.sample or column.heading)
+        column for column in columns if column.place not in named and (column.sample or column.heading)
     ]
     measures = _likely_memory(measured)
     groups = group_rows(names, time, measures)
-    if not times and len(groups) == 1:
+    if not is_timed and len(groups) == 1:
         groups = untimed_parts(groups[0], measures)
     if len(groups) * len(measured) > MAX_SIGNALS:
         raise UserError(f"its series times its columns are more than {MAX_SIGNALS:,}, the limit; split it")
-    is_nvidia_smi = any(map(is_nvidia_smi_time, time_columns))
-    missing_time = None if times or hints.step else no_time(table)
+    is_nvidia_smi = any(column.mostly(NVIDIA_SMI_TIME.fullmatch) for column in time_columns)
+    missing_time = None if is_timed or hints.step else no_time(table)
     for group in groups:
-        if times:
+        if is_timed:
             group_time, start = _one_run_after_another(time[group.rows], notes)
         else:
             group_time, start = np.arange(len(group.rows), dtype=np.float64) * (hints.step or 1.0), None
@@ -168,11 +151,8 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
     )
     if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
         example = excerpt(column.cell(int(group.rows[np.argmax(units == OTHER_UNIT)])))
-        return replace(
-            signal,
-            is_size=False,
-            problem=UserError(f"{excerpt(signal.name)} holds {example}, which is no size"),
-        )
+        problem = UserError(f"{excerpt(signal.name)} holds {example}, which is no size")
+        return replace(signal, is_size=False, problem=problem)
     unreadable = np.isin(group.rows, column.numbers.unreadable) | (units == OTHER_UNIT)
     if (units > 0).any():
         stated = np.unique(units[units > 0])

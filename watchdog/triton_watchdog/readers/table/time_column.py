@@ -1,7 +1,6 @@
 """Finds the time of each row of a table."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,39 +18,32 @@ PAGE = 4096
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class RowTimes:
-    seconds: Floats  # NaN where a row has no readable time
-    columns: tuple[Column, ...]
-
-
-def row_times(table: Table, hints: Hints, notes: list[str]) -> RowTimes | None:
-    """None if no column holds the time."""
+def row_times(table: Table, hints: Hints, notes: list[str]) -> tuple[Floats | None, list[Column]]:
+    """Each row's time, NaN where unreadable, and the columns about time. None with --step, or if there are none."""
+    if hints.step:
+        return None, [column for column in table.columns if column.mostly(times.is_time) or _rank(column)]
     column = _named(table, hints.time_column) if hints.time_column else _likeliest(table)
     if column is None:
-        return None
+        return None, []
     dates = [other for other in table.columns if other.mostly(times.is_date_only)]
     clocks = [other for other in table.columns if other.mostly(times.is_clock_only)]
     if dates and clocks and column in dates + clocks:
         date, clock = column if column in dates else dates[0], column if column in clocks else clocks[0]
         midnights = times.parse_times([f"{cell} 00:00" for cell in date.cells], hints.date_order)
-        seconds = midnights[date.codes] + times.parse_times(clock.cells, None)[clock.codes]
-        return RowTimes(seconds, (date, clock))
+        return midnights[date.codes] + times.parse_times(clock.cells, None)[clock.codes], [date, clock]
     if column.mostly(times.is_time):
         seconds = times.parse_times(column.cells, hints.date_order)[column.codes]
         if column in clocks:
             seconds = times.unwrap_clock(seconds, times.clock_period(column.sample[0]))
-        return RowTimes(seconds, (column,))
-    return RowTimes(_from_numbers(column, notes), (column,))
+        return seconds, [column]
+    return _from_numbers(column, notes), [column]
 
 
 def _named(table: Table, name: str) -> Column:
     for column in table.columns:
         if name.strip().casefold() in (column.heading.casefold(), str(column.place)):
             return column
-    headings = first_few(
-        excerpt(column.heading) if column.heading else str(column.place) for column in table.columns
-    )
+    headings = first_few(excerpt(one.heading) if one.heading else str(one.place) for one in table.columns)
     raise UserError(f"--time-column {excerpt(name)} is not one of its columns: {headings}")
 
 
@@ -100,10 +92,6 @@ def no_time(table: Table) -> NeedsHint:
     if len(table.columns) > 1 and not first.heading and _is_steady(np.diff(first.numbers.values)):
         return NeedsHint(message, time_column="1")
     return NeedsHint(message, step=10)
-
-
-def is_about_time(column: Column) -> bool:
-    return column.mostly(times.is_time) or _rank(column) is not None
 
 
 def _is_steady(steps: Floats) -> bool:
