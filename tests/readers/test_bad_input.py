@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.logs import TIMES, log, read
 from triton_watchdog.commands.analyze.files import read_file
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.readers import source
-from triton_watchdog.readers.hints import Hints
 
 # Garbage from earlier tests, such as an open socket, may be collected during these.
 pytestmark = pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")

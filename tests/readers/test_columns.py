@@ -28,7 +28,7 @@ def test_what_is_not_memory_in_use_is_refused(header):
 
 def test_percent_cells_are_refused_even_when_asked_for():
     with pytest.raises(UserError, match="no size"):
-        read(constant("memory", "40 %"), columns=("memory",), unit=MIB)
+        read(constant("memory", "40 %"), column=("memory",), unit=MIB)
 
 
 def test_a_unit_is_assumed_only_for_numbers_that_must_be_bytes():
@@ -56,9 +56,9 @@ def test_unnamed_columns_are_asked_about():
     with pytest.raises(UserError, match=r"--column .*'left'.*'right'"):
         read(text)
     assert last_values(text, unit=MIB) == {"left": 100, "right": 200}
-    assert last_values(text, unit=MIB, columns=("RIGHT",)) == last_values(text, unit=MIB, columns=("3",))
+    assert last_values(text, unit=MIB, column=("RIGHT",)) == last_values(text, unit=MIB, column=("3",))
     with pytest.raises(UserError, match=r"'middle' matches none.*'left'"):
-        read(text, columns=("middle",))
+        read(text, column=("middle",))
 
 
 def test_a_column_left_out_for_its_name_is_mentioned():
@@ -109,7 +109,7 @@ def test_the_time_of_the_row_is_not_another_time():
 
 
 def test_a_total_that_is_asked_for_is_not_its_own_limit():
-    assert only(constant("total_memory_mb", 100), columns=("total_memory_mb",)).limit_bytes is None
+    assert only(constant("total_memory_mb", 100), column=("total_memory_mb",)).limit_bytes is None
 
 
 def test_a_steady_first_column_without_a_header_is_the_time_only_if_the_user_says_so():

@@ -56,14 +56,14 @@ def test_nvidia_smi_without_header_or_units_needs_only_the_column():
     text = log("", *[lambda i, t, g=g: f"{t:{SMI}}.10{g}, {g}, 4, {100 * g + i}, 15360" for g in (0, 1)])
     with pytest.raises(UserError, match=r"pass --column .* 4 \(starts at 0\), 5"):
         read(text)
-    assert last_values(text, columns=("4",)) == {"GPU 0": 19, "GPU 1": 119}
+    assert last_values(text, column=("4",)) == {"GPU 0": 19, "GPU 1": 119}
 
 
 def test_used_and_free_without_a_header_are_not_guessed():
     text = log("", lambda i, t: f"{t:{SMI}}.101, {2 + i} MiB, {900 - i} MiB")
     with pytest.raises(UserError, match="--column"):
         read(text)
-    assert last_values(text, columns=("2",)) == {"log": 21}
+    assert last_values(text, column=("2",)) == {"log": 21}
 
 
 @pytest.mark.parametrize("header", ["timestamp, pid, process_name, used_gpu_memory [MiB]", ""])
@@ -211,7 +211,7 @@ def test_psrecord():
     )
     as_csv = log("elapsed_time,nproc,cpu,mem_real,mem_virtual", lambda i, t: f"{i}.0,1,9.0,{36.75 + i},575.0")
     assert last_values(plain) == last_values(as_csv) == {"log": 55.75}
-    assert last_values(plain, columns=("virtual",)) == {"log": 575}
+    assert last_values(plain, column=("virtual",)) == {"log": 575}
 
 
 def test_mprof_with_children():
@@ -230,7 +230,7 @@ def test_pidstat_stamps_its_header():
     text = log(
         header, lambda i, t: f"{t:%I:%M:%S %p}  1000  77  9000000  {1024 * (i + 1)}  1.2  tritonserver"
     )
-    assert last_values(text) == last_values(text, unit=1024, columns=("RSS",)) == {"tritonserver": 20}
+    assert last_values(text) == last_values(text, unit=1024, column=("RSS",)) == {"tritonserver": 20}
 
 
 def test_a_legend_that_is_a_promql_expression():

@@ -220,7 +220,7 @@ def test_a_restart_is_one_series_and_processes_side_by_side_are_two():
     )
     assert last_values(text) == {"server": 1, "worker pid 20": 2, "worker pid 21": 3}
     assert np.flatnonzero(np.diff(read(text).traces[0].process_start)).tolist() == [9]
-    assert last_values(text, columns=("worker",)) == {"worker pid 20": 2, "worker pid 21": 3}
+    assert last_values(text, column=("worker",)) == {"worker pid 20": 2, "worker pid 21": 3}
 
 
 def test_of_a_whole_machine_the_largest_processes_are_read():

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.readers.files import read_log
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.source import plain_text
 
 USER_LOGS = Path(__file__).parents[1] / "fixtures" / "user-logs"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr
 
 from triton_watchdog.config.fields import Duration, Headers, Lines, Secret, SecretUrl, Section, Size, setting
+from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import parse_size
 
 QUERY_NAMES = ("memory", "limit", "gpu_memory", "gpu_limit", "requests", "pending")
@@ -75,11 +76,23 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
+DateOrder = Literal["dmy", "mdy"]
+Decimal = Literal["point", "comma"]
 Unit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_unit)]
 Moment = Annotated[float, Field(gt=0, lt=1e10), BeforeValidator(_moment)]
 
 
-class AnalyzeSettings(Section):
+class NeedsHint(UserError):
+    """The file leaves something open. `proposed` holds hints that may settle it, for the user to check."""
+
+    def __init__(self, message: str, **proposed: Any) -> None:
+        super().__init__(message)
+        self.proposed = proposed
+
+
+class Hints(Section):
+    """What the user can say about a file that the file does not say itself."""
+
     confirm_after: Duration | None = setting(
         None,
         "How long growth must last to be a leak. Default: 30m; a third of a short file, but at least 2m.",
@@ -97,10 +110,10 @@ class AnalyzeSettings(Section):
     )
     limit: Size | None = setting(None, "The memory limit, in place of any that the data gives.", "SIZE")
     time_column: str | None = setting(None, "The time column: a heading or a number. Default: found.", "NAME")
-    date_order: Literal["dmy", "mdy"] | None = setting(
+    date_order: DateOrder | None = setting(
         None, "How to read a date such as 01/02/2026. Default: found.", "dmy|mdy"
     )
-    decimal: Literal["point", "comma"] | None = setting(
+    decimal: Decimal | None = setting(
         None, "The decimal mark, for numbers such as 1.234. Default: found.", "point|comma"
     )
     step: Duration | None = setting(
@@ -115,6 +128,9 @@ class AnalyzeSettings(Section):
         "Reads any log: a regular expression with groups named memory and, if you like, time and series.",
         "REGEX",
     )
+
+
+class AnalyzeSettings(Hints):
     prometheus: SecretUrl | None = setting(
         None, "Analyze the pods in this Prometheus, Thanos or Mimir instead of files.", "URL"
     )

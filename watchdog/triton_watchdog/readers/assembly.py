@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
 from triton_watchdog.readers.headings import Role, meaning, words
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.naming import series_names
 from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
 from triton_watchdog.readers.wording import excerpt, first_few
@@ -42,7 +42,7 @@ def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: lis
     if not traces:
         raise UserError(f"{shown} has no values")
     passed_over = [excerpt(s.name) for s in signals if s.name not in chosen and _may_be_memory(s, memory[0])]
-    if passed_over and not hints.columns:
+    if passed_over and not hints.column:
         notes.append(f"analyzed {shown}, not {first_few(passed_over, 4)} (see --column)")
     uncounted = [excerpt(s.name) for s in by_role["other"] if "requests" in words(s.name) and not s.in_bytes]
     if uncounted and not by_role["requests"]:

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from pydantic import BaseModel, Field, ValidationError
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.kinds import KINDS
 from triton_watchdog.core.samples import Origin
 from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.files import Log, read_log
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.naming import distinct, whole_of
 from triton_watchdog.readers.source import MAX_BYTES, plain_text
 

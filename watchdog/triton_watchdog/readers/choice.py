@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import KIB, MIB, format_size
 from triton_watchdog.readers.headings import is_pod_name, meaning
-from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.wording import excerpt, first_few
 
 
 def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
-    if hints.columns:
-        asked_for = {signal for name in hints.columns for signal in _matching(signals, name)}
+    if hints.column:
+        asked_for = {signal for name in hints.column for signal in _matching(signals, name)}
         if share := next((signal for signal in asked_for if "%" in signal.name), None):
             raise UserError(f"{excerpt(share.name)} is a percentage, not a size of memory")
         return [signal for signal in signals if signal in asked_for]
@@ -25,7 +25,7 @@ def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
             by_role.get(meaning(signal.name).role, []).append(signal)
     unnamed = by_role["unknown"]
     sized = [signal for signal in unnamed if signal.in_bytes]
-    if len({signal.column for signal in sized}) > 1 and not any(signal.column[0] for signal in sized):
+    if len({signal.column for signal in sized}) > 1 and all(map(_is_unheaded, sized)):
         raise _ask_for_column(sized, "it has no header and several sizes")
     if chosen := {*by_role["memory"], *sized}:
         return [signal for signal in signals if signal in chosen]
@@ -42,7 +42,7 @@ def _among_unnamed(unnamed: list[Signal], hints: Hints, signals: Sequence[Signal
         return with_unit
     if len({signal.name for signal in unnamed}) == 1:
         return unnamed
-    has_headings = all(not signal.column or signal.column[0] for signal in unnamed)
+    has_headings = not any(map(_is_unheaded, unnamed))
     large = [signal for signal in unnamed if _peak([signal]) >= MIB]
     if _look_like_bytes(large) and (has_headings or len({signal.name for signal in large}) == 1):
         return large
@@ -88,7 +88,7 @@ def _ask_for_column(candidates: Sequence[Signal], reason: str, advice: str = "")
     likeliest = max(candidates, key=lambda signal: _peak([signal]) * (len(np.unique(signal.values)) > 1))
     return NeedsHint(
         f"{reason}: pass --column with the one that is memory in use, of {options}{advice}",
-        columns=(likeliest.column[1] if _is_unheaded(likeliest) else likeliest.name,),
+        column=(likeliest.column[1] if _is_unheaded(likeliest) else likeliest.name,),
     )
 
 
@@ -97,10 +97,8 @@ def _is_unheaded(signal: Signal) -> bool:
 
 
 def _names(signals: Sequence[Signal]) -> str:
-    return (
-        first_few((excerpt(signal.labels.get("holder", signal.name)) for signal in signals), 20)
-        or "there are none"
-    )
+    names = (excerpt(signal.labels.get("holder", signal.name)) for signal in signals)
+    return first_few(names, 20) or "there are none"
 
 
 def _is_dmon(signals: Sequence[Signal]) -> bool:

@@ -4,11 +4,12 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Trace
@@ -20,7 +21,6 @@ from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace
 from triton_watchdog.readers.formats.application_log import by_pattern
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.formats.json_logs import json_lines
-from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.loop.lines import loop_lines
 from triton_watchdog.readers.loop.series import NoValues
 from triton_watchdog.readers.numbers import UNITS
@@ -89,40 +89,32 @@ def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
 def _working_hints(start: str, hints: Hints, error: UserError) -> Hints | None:
     """Tries the values that the refusals propose on the start of the file."""
     proposals = [error.proposed] if isinstance(error, NeedsHint) else []
-    if not (hints.pattern or hints.columns or isinstance(error, NoValues)):
+    if not (hints.pattern or hints.column or isinstance(error, NoValues)):
         sizes = (_NAMED_SIZE.search(line.text) for line in loop_lines(start[:8192]))
         if size := next(filter(None, sizes), None):
             before = re.sub(r"(\\\s)+", r"\\s+", re.escape(size[1]))
             proposals.append({"pattern": f"{before}(?P<memory>{_SIZE})"})
-    for tried in (replace(hints, **proposal) for proposal in proposals):
+    for tried in (hints.model_copy(update=proposal) for proposal in proposals):
         for _ in range(MAX_FLAGS):
             try:
                 if max(len(trace.time) for trace in _traces(start, "", tried, [])) > 1:
                     return tried
                 break
             except NeedsHint as next_error:
-                tried = replace(tried, **next_error.proposed)
+                tried = tried.model_copy(update=next_error.proposed)
             except UserError:
                 break
     return None
 
 
 def _flags(hints: Hints) -> Iterator[str]:
-    for column in hints.columns:
-        yield from ("--column", column)
-    for field in fields(hints)[1:]:
-        if (value := getattr(hints, field.name)) is not None:
-            yield from (flag_name(field.name), _as_typed(field.name, value))
-
-
-def _as_typed(flag: str, value: str | float) -> str:
-    if isinstance(value, str):
-        return value
-    if flag == "step":
-        return f"{value:g}s"
-    if flag == "unit":
-        return next((name for name, size in UNITS.items() if size == value), f"{value:.0f}")
-    return format_size(value).replace(" ", "")
+    for key, given in hints.model_dump(include=set(Hints.model_fields), exclude_none=True).items():
+        for value in given if key == "column" else [given]:
+            if key == "unit":
+                value = next((name for name, size in UNITS.items() if size == value), f"{value:.0f}")
+            elif not isinstance(value, str):
+                value = format_size(value).replace(" ", "") if key == "limit" else f"{value:g}s"
+            yield from (flag_name(key), value)
 
 
 def _traces(text: str, name: str, hints: Hints, notes: list[str]) -> list[Trace]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Decimal
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import GIB, KIB, MIB, parse_size
-from triton_watchdog.readers.hints import Decimal
 
 UNITS = {"B": 1, "KiB": KIB, "MiB": MIB, "GiB": GIB}  # as --unit takes them
 NO_UNIT = 0.0

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 import numpy as np
 from dateutil import parser
 
+from triton_watchdog.config.analyze import DateOrder, NeedsHint
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
-from triton_watchdog.readers.hints import DateOrder, NeedsHint
 from triton_watchdog.readers.numbers import plain_characters
 from triton_watchdog.readers.wording import excerpt
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from triton_watchdog.commands.analyze.analysis import (
     without_time_left,
 )
 from triton_watchdog.commands.analyze.crashes import crash_finding
-from triton_watchdog.config.analyze import AnalyzeSettings
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
 from triton_watchdog.core.report import Report
@@ -29,26 +29,24 @@ from triton_watchdog.explain.stalls import trace_stalls
 from triton_watchdog.pipeline.replay import replay
 from triton_watchdog.readers.bundle import read_bundle
 from triton_watchdog.readers.files import Log, read_log
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.naming import distinct
 from triton_watchdog.readers.source import STDIN, on_progress, plain_text, read_bytes
 
 
 def analyze_files(
     paths: Sequence[str],
-    settings: AnalyzeSettings,
+    settings: Hints,
     progress: Callable[[str, int, int], None] = lambda *_: None,
     *,
     keep_traces: bool,
 ) -> Analysis:
-    hints = Hints(settings.column, **settings.model_dump(include={field.name for field in fields(Hints)}))
     series: list[SeriesReport] = []
     findings: list[Finding] = []
     notes: list[str] = []
     traces: list[Trace] = []
     for path, name in zip(paths, _names(paths), strict=True):
         on_progress.set(partial(progress, f"{name}, lines read"))
-        log = read_file(path, name, hints)
+        log = read_file(path, name, settings)
         notes += log.notes
         confirm_after = _confirm_after(log.traces, settings.confirm_after, name, notes)
         reports = _reports(log.traces, confirm_after, partial(progress, f"{name}, samples analyzed"), notes)

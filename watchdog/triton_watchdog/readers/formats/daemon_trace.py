@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.samples import ROW_DETAILS, Floats, Origin, Trace
 from triton_watchdog.core.verdicts import SeriesReport
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.table.columns import Column, read_tables
 
 _HEADER = re.compile(r"time\W+memory_bytes\W.*\Wclock_last\W.*\Wconfirm_after\W")
@@ -17,7 +17,7 @@ _TOTALS = ("requests_first:", "requests_last:", "loads_first:", "loads_last:")
 
 def read(text: str, name: str, hints: Hints, notes: list[str]) -> Trace | None:
     """None if it is no such trace, or was edited so that it must be read as any other table."""
-    if hints.columns or hints.step or hints.unit or hints.pattern or not _HEADER.search(text[: 2**18]):
+    if hints.column or hints.step or hints.unit or hints.pattern or not _HEADER.search(text[: 2**18]):
         return None
     table, *others = read_tables(text, hints.decimal, notes)
     columns = {column.heading: column for column in table.columns}

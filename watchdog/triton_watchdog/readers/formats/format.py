@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from triton_watchdog.readers.hints import Hints
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.readers.loop.lines import Line, loop_lines
 from triton_watchdog.readers.loop.series import Value, gather
 from triton_watchdog.readers.signals import Signal

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.headings import meaning
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.lines import Line, loop_lines
 from triton_watchdog.readers.prometheus.replies import Series
 from triton_watchdog.readers.signals import Signal, check_series_count, every_step
@@ -43,7 +43,7 @@ def _read_records(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
     if not records:
         raise UserError("none of its objects has a value")
     # A log also holds records of other events.
-    wanted = {name.casefold() for name in hints.columns}
+    wanted = {name.casefold() for name in hints.column}
     keys = {key for record in records.values() for key in record}
     memory = {key for key in keys if key.casefold() in wanted} or {
         key for key in keys if meaning(key).role == "memory"

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import GIB, KIB, MIB, format_size, parse_size
 from triton_watchdog.readers.formats.format import in_loop, tool
-from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.loop.lines import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.loop.series import Value
 from triton_watchdog.readers.numbers import UNITS, size_of
@@ -109,7 +109,7 @@ def vmstat(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Va
 
 @tool("files from /proc", _PROCFS, in_loop("cat /proc/PID/status /proc/meminfo"), _STATUS_FIELDS)
 def procfs(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
-    wanted = next((name for name in _STATUS_FIELDS if name.lower() in map(str.lower, hints.columns)), "VmRSS")
+    wanted = next((name for name in _STATUS_FIELDS if name.lower() in map(str.lower, hints.column)), "VmRSS")
     name, pid, total = "process", None, hints.limit or math.nan
     for line in lines:
         if not (match := _FIELD.fullmatch(line.text)):

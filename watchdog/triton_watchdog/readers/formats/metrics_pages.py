@@ -5,9 +5,9 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.readers.formats.format import in_loop, tool
 from triton_watchdog.readers.headings import meaning, split_labels
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.lines import Line
 from triton_watchdog.readers.loop.series import Value
 from triton_watchdog.readers.numbers import size_of
@@ -25,7 +25,7 @@ _HOLDERS = {"nv_cpu_memory_used_bytes": "host memory", "process_resident_memory_
 @tool("saved metrics pages", _PAGE, _RECORD_WITH)
 def metrics_pages(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
     for line in lines:
-        if (match := _SAMPLE.fullmatch(line.text)) and _is_wanted(match[1], hints.columns):
+        if (match := _SAMPLE.fullmatch(line.text)) and _is_wanted(match[1], hints.column):
             labels = _labels(match[2] or "")
             holder = _HOLDERS.get(match[1], "")
             if match[1] == "nv_gpu_memory_used_bytes":

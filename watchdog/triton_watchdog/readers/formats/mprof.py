@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.formats.format import Format
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.signals import Signal, check_series_count, every_step
 from triton_watchdog.readers.source import each_line
 from triton_watchdog.readers.times import LATEST_DATE

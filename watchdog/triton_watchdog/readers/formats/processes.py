@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.units import DAY, HOUR, KIB, MINUTE
 from triton_watchdog.readers.formats.format import in_loop, tool
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.loop.lines import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.loop.series import Value
 from triton_watchdog.readers.numbers import size_of
@@ -147,7 +147,7 @@ def cells_under(headings: Sequence[str], text: str, wide: Iterable[str]) -> dict
 
 def _process(line: Line, row: dict[str, str], usual: Iterable[str], hints: Hints, clock: str | None) -> Value:
     """Its size is from the column that --column names, or else from the first of the usual ones."""
-    cell = next((row[name] for name in (*map(str.upper, hints.columns), *usual) if name in row), "")
+    cell = next((row[name] for name in (*map(str.upper, hints.column), *usual) if name in row), "")
     holder = process_name(row.get("COMMAND") or row.get("CMD", ""))
     return Value(line, holder, size_of(cell, hints.unit or KIB), pid=row.get("PID"), clock=clock)
 

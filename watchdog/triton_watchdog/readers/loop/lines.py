@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import DAY
 from triton_watchdog.readers import times
-from triton_watchdog.readers.hints import Hints
 from triton_watchdog.readers.source import each_line
 
 MAX_LINE = 8192

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.words import counted
-from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.loop.lines import Line, seconds_of
 from triton_watchdog.readers.signals import MEMORY, Signal
 
@@ -69,7 +69,7 @@ def gather(values: Iterable[Value], hints: Hints, notes: list[str], record_with:
         raise NeedsHint(
             "too few of its samples have a readable time: give their spacing with --step", step=10
         )
-    return signals if hints.columns else _largest(signals, notes)
+    return signals if hints.column else _largest(signals, notes)
 
 
 def _runs(values: Iterable[Value]) -> tuple[list[_Run], list[tuple[int, Stamps]]]:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.headings import meaning, split_labels, words
-from triton_watchdog.readers.hints import Hints, NeedsHint
 from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
 from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table.columns import Column, Indices, Mask, Table, read_tables
@@ -61,7 +61,7 @@ def table_signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Sign
     if not table.has_headings:
         columns = name_columns(columns, notes)
     is_dockers = any(column.is_dockers for column in columns)
-    asked_for = {name.strip().casefold() for name in hints.columns}
+    asked_for = {name.strip().casefold() for name in hints.column}
     names = [
         replace(column, heading="container") if is_dockers and words(column.heading) == ["name"] else column
         for column in columns
