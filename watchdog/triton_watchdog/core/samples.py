@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from triton_watchdog.core.verdicts import SeriesReport
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 COUNT_SERIES = "count/"  # begins the name of a series whose unit is not bytes
 
@@ -79,7 +81,7 @@ class Trace:
         report = next((one for one in series if one.name == self.name), None)
         return replace(self, origin=replace(self.origin, report=report)) if self.origin and report else self
 
-    def select(self, rows: NDArray[np.bool_]) -> "Trace":
+    def select(self, rows: Mask) -> "Trace":
         def selected(value: Any) -> Any:
             if isinstance(value, Mapping):
                 return {key: values[rows] for key, values in value.items()}

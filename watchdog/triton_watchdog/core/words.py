@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 MAX_NAMED = 5
+MAX_EXCERPT = 60
 
 
 def quoted(name: str) -> str:
@@ -33,3 +34,14 @@ def one_line(text: str) -> str:
 def all_match(models: Iterable[str], globs: Sequence[str]) -> bool:
     """With several candidates, any one that does not match may be the cause."""
     return all(any(model == glob or fnmatchcase(model, glob) for glob in globs) for model in models)
+
+
+def excerpt(text: str) -> str:
+    """Of a file's contents, for a message that stays short whatever the file holds."""
+    return repr(text if len(text) <= MAX_EXCERPT else text[: MAX_EXCERPT - 3] + "...")
+
+
+def first_few(items: Iterable[str], most: int = 8) -> str:
+    distinct = list(dict.fromkeys(items))
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + rest

@@ -5,10 +5,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from triton_watchdog.core.samples import Floats
-from triton_watchdog.history.table import Indices
+from triton_watchdog.core.samples import Floats, Indices, Mask
 
 _TINY = 1e-12  # columns have length 1, so less than this is rounding
 
@@ -36,7 +34,7 @@ def squares(columns: Floats) -> Floats:
 class Candidates(NamedTuple):
     """Columns that may explain a series. Each is used only if it removes `worth` of what is unexplained."""
 
-    columns: Floats | NDArray[np.bool_]
+    columns: Floats | Mask
     worth: float
     either_sign: bool = False  # whether they may also explain a fall; others only add memory
 

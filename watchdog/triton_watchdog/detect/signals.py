@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Mask
 from triton_watchdog.core.verdicts import Driver
 from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.state import Term
 from triton_watchdog.history.past import Past, Window
-
-Mask = NDArray[np.bool_]
-
 
 LAGS = np.array([0.5, 2, 6])  # in bins: how late memory may follow load
 _DELAYS = np.array([1 / 16, 1 / 4])  # in bins: lags so short that only the rows within a bin show them

@@ -4,11 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices
 from triton_watchdog.core.units import MIB
 from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.signals import View
-from triton_watchdog.history.table import Indices
 
 # The scales of the curves, as shares of the uptime.
 _CEILINGS = 2.0 ** np.arange(-6, 3)

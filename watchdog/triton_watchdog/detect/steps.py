@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices, Mask
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.cause import name_cause
 from triton_watchdog.detect.rises import BINS, Rises
-from triton_watchdog.detect.signals import Mask, View, changes, least_growth, lowest_from_then_on
+from triton_watchdog.detect.signals import View, changes, least_growth, lowest_from_then_on
 from triton_watchdog.detect.state import Growth, Term
 from triton_watchdog.history.past import Past
-from triton_watchdog.history.table import Indices
 
 _SPENT = 3  # steps that are no evidence: they fix the start, the rate and the choice of clock
 

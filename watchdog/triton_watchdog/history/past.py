@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
-from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, Indices, run_starts
+from triton_watchdog.core.samples import Floats, Indices
+from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, run_starts
 
 # After the clock come the columns that all series share.
 PENDING = 1  # queued requests

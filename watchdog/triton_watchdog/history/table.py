@@ -4,12 +4,9 @@ import math
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices
 from triton_watchdog.core.units import DAY
-
-Indices = NDArray[np.intp]
 
 COUNT, SUM, LOW, HIGH = range(4)  # what a row says of each column
 CLOCK = 0  # the first column holds the time of the samples

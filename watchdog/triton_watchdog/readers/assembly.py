@@ -10,12 +10,11 @@ from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import MIB
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, excerpt, first_few
 from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
 from triton_watchdog.readers.headings import Role, meaning, words
 from triton_watchdog.readers.naming import series_names
 from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
-from triton_watchdog.readers.wording import excerpt, first_few
 
 MAX_MEMORY = 2.0**56  # "unlimited" and DCGM's "no value" are written as numbers near 2**63
 _POD_LABELS = ("cluster", "namespace", "pod")

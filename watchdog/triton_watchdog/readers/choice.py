@@ -8,9 +8,9 @@ import numpy as np
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import KIB, MIB, format_size
+from triton_watchdog.core.words import excerpt, first_few
 from triton_watchdog.readers.headings import is_pod_name, meaning
 from triton_watchdog.readers.signals import Signal
-from triton_watchdog.readers.wording import excerpt, first_few
 
 
 def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:

@@ -3,7 +3,7 @@
 import re
 
 from triton_watchdog.core.samples import Trace
-from triton_watchdog.readers.wording import excerpt
+from triton_watchdog.core.words import excerpt
 
 LINES_COMPARED = 1000
 MAX_LINE = 2**16

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices
 
 MAX_SERIES = 2000
 MEMORY = "memory"  # the name of a signal that a format knows to be memory in use
@@ -42,7 +41,7 @@ def every_step(time: Floats, step: float | None) -> Floats:
     return np.unique(time, return_inverse=True)[1].astype(np.float64) * step if step else time
 
 
-def in_time_order(time: Floats, values: Floats) -> NDArray[np.intp]:
+def in_time_order(time: Floats, values: Floats) -> Indices:
     """The rows to keep so that time rises strictly: of those at one time, the last with a value."""
     order = np.lexsort((np.isfinite(values), time))
     return order[np.diff(time[order], append=np.inf) > 0]

@@ -13,8 +13,8 @@ from dateutil import parser
 from triton_watchdog.config.analyze import DateOrder, NeedsHint
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
+from triton_watchdog.core.words import excerpt
 from triton_watchdog.readers.numbers import plain_characters
-from triton_watchdog.readers.wording import excerpt
 
 EARLIEST_DATE = 1e8  # smaller times count from the start of a run or a day
 LATEST_DATE = 1e10

@@ -26,7 +26,7 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, first_few
 from triton_watchdog.explain.stalls import trace_stalls
 from triton_watchdog.pipeline.replay import replay
 from triton_watchdog.readers.assembly import with_limit
@@ -34,7 +34,6 @@ from triton_watchdog.readers.prometheus.client import Prometheus, Window
 from triton_watchdog.readers.prometheus.discovery import Pod, find_pods
 from triton_watchdog.readers.prometheus.pod import read_pod, window_of
 from triton_watchdog.readers.prometheus.queries import MEMORY_ROLES, Query, queries_with
-from triton_watchdog.readers.wording import first_few
 
 MAX_POINTS = 200_000
 STEPS_TO_CONFIRM = 24  # fewer samples cannot show that growth lasts

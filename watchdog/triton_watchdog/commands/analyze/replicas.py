@@ -10,9 +10,9 @@ from triton_watchdog.commands.analyze.analysis import format_moment
 from triton_watchdog.core.findings import SEVERITY_RANK, Finding
 from triton_watchdog.core.units import format_duration
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.words import first_few
 from triton_watchdog.explain.memory import memory_findings
 from triton_watchdog.readers.prometheus.discovery import PodName
-from triton_watchdog.readers.wording import first_few
 
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes leaves out vowels
 _REPLICA_SUFFIX = re.compile(

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.headings import meaning
 from triton_watchdog.readers.loop.lines import Line, loop_lines
@@ -19,7 +19,6 @@ from triton_watchdog.readers.prometheus.replies import Series
 from triton_watchdog.readers.signals import Signal, check_series_count, every_step
 from triton_watchdog.readers.table.columns import table_of
 from triton_watchdog.readers.table.reader import table_signals
-from triton_watchdog.readers.wording import excerpt
 
 MAX_DEPTH = 5
 _LIST = re.compile(r"\s*\[\s*\{")

@@ -7,19 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from triton_watchdog.config.analyze import Decimal
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.samples import Indices
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.headings import meaning
 from triton_watchdog.readers.loop.lines import date_line, is_prompt
 from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
 from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
-
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 SAMPLE_CELLS = 60
 SAMPLE_LINES = 400

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices, Mask
 from triton_watchdog.readers.headings import word_set, words
 from triton_watchdog.readers.signals import check_series_count
-from triton_watchdog.readers.table.columns import Column, Indices, Mask
+from triton_watchdog.readers.table.columns import Column
 
 _IDENTITIES = word_set(
     "pod container namespace host hostname node instance server process command comm cmd service app "

@@ -7,18 +7,17 @@ import numpy as np
 
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Indices, Mask
 from triton_watchdog.core.units import MIB
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.headings import meaning, split_labels, words
 from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
 from triton_watchdog.readers.signals import Signal
-from triton_watchdog.readers.table.columns import Column, Indices, Mask, Table, read_tables
+from triton_watchdog.readers.table.columns import Column, Table, read_tables
 from triton_watchdog.readers.table.grouping import Group, group_rows, may_identify, untimed_parts
 from triton_watchdog.readers.table.headerless import NVIDIA_SMI_TIME, name_columns
 from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times
 from triton_watchdog.readers.times import EARLIEST_DATE, LATEST_DATE
-from triton_watchdog.readers.wording import excerpt
 
 MAX_BAD_SHARE = 0.2
 MAX_SIGNALS = 100_000

@@ -8,11 +8,11 @@ from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import parse_duration
+from triton_watchdog.core.words import excerpt, first_few
 from triton_watchdog.readers import times
 from triton_watchdog.readers.headings import meaning, time_rank, time_unit, words
 from triton_watchdog.readers.numbers import NO_UNIT
 from triton_watchdog.readers.table.columns import Column, Table
-from triton_watchdog.readers.wording import excerpt, first_few
 
 PAGE = 4096
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d", re.IGNORECASE)
