@@ -7,9 +7,8 @@ from triton_watchdog.detect import backlog, leak, process, retention, thresholds
 from triton_watchdog.detect.follow import follow_leak
 from triton_watchdog.detect.forecast import with_growth
 from triton_watchdog.detect.growth import find_growth, window_since
-from triton_watchdog.detect.pace import could_outreach, recent_pace
 from triton_watchdog.detect.review import Review
-from triton_watchdog.detect.rises import find_rises, rising_windows
+from triton_watchdog.detect.rises import could_outreach, find_rises, recent_pace, rising_windows
 from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.steps import find_steps
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
@@ -79,15 +78,8 @@ def _seek_rises(state: State, past: Past, tick: Tick) -> tuple[State, Growth | N
 
 def _seek_growth(state: State, past: Past, tick: Tick) -> State:
     starts = list(tick.window_starts(state.started, past.now))
-    found = [
-        growth
-        for start in starts
-        if (
-            growth := find_growth(
-                window_since(past, start), past.now - start, tick.confirm_after, thresholds.VISIBLE
-            )
-        )
-    ]
+    windows = ((window_since(past, start), past.now - start) for start in starts)
+    found = filter(None, (find_growth(*window, tick.confirm_after, thresholds.VISIBLE) for window in windows))
 
     def could_confirm(growth: Growth) -> bool:
         lasted = leak.has_lasted(growth, state.started, tick.confirm_after)

@@ -91,14 +91,10 @@ def _was_undone(state: State, past: Past, tick: Tick) -> bool:
     if not tick.every(2):
         return False
     recent = past.window(max(state.started, past.now - tick.confirm_after))
-    growth = state.growth
-    origin = (
-        min(growth.level, state.confirmed_by.level)
-        if state.confirmed_by.start >= state.started
-        else growth.level
-    )
+    growth, first = state.growth, state.confirmed_by
+    origin = min(growth.level, first.level) if first.start >= state.started else growth.level
     leaked = growth.level + growth.bytes - origin
-    enough = thresholds.UNDONE * max(leaked, state.confirmed_by.bytes)
+    enough = thresholds.UNDONE * max(leaked, first.bytes)
     if len(recent) < 2 or recent.low.max() - recent.high[-1] < enough:
         return False
     if recent.high[-1] > origin + (1 - thresholds.UNDONE) * leaked:

@@ -33,11 +33,7 @@ def _loaded_slope(past: Past, growth: Growth) -> float | None:
     busy = np.diff(view.served_by(growth.terms[0])) > 0
     throughout = np.convolve(busy, np.ones(3))[1:-1] == 3
     rows = throughout if throughout.any() else busy
-    return (
-        float(np.diff(view.progress(growth.terms)) @ rows / (np.diff(view.time) @ rows))
-        if rows.any()
-        else None
-    )
+    return view.slope(view.progress(growth.terms), rows) if rows.any() else None
 
 
 def with_growth(state: State, past: Past, growth: Growth) -> State:

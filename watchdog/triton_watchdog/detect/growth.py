@@ -81,7 +81,6 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
         counted=view.counted,
         lasted=lasted,
         idle_per_second=_idle_slope(view, terms[0], unexplained),
-        loaded_per_second=None,
     )
 
 
@@ -239,6 +238,4 @@ def _duration(time: Floats, rising: Floats) -> float:
 def _idle_slope(view: View, lead: Term, memory: Floats) -> float | None:
     """Bytes per second while the models behind the growth, or else all models, had no requests."""
     idle = changes(view.served_by(lead))[1:] == 0
-    if not view.counted or np.count_nonzero(idle) < 3:
-        return None
-    return float(np.diff(memory) @ idle / (np.diff(view.time) @ idle))
+    return view.slope(memory, idle) if view.counted and np.count_nonzero(idle) >= 3 else None

@@ -1,11 +1,16 @@
-"""Rejects growth that has slowed since the process started, as a warm-up does, or that it has freed before."""
+"""Rejects growth that has slowed since the process started, as a warm-up does, or that it has freed before.
+
+Healthy growth slows: warm-ups and caches near a ceiling, and fragmentation goes with a logarithm.
+"""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
-from triton_watchdog.detect import signals, slowing, thresholds
+from triton_watchdog.core.samples import Floats, Indices
+from triton_watchdog.core.units import MIB
+from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.falls import given_back
 from triton_watchdog.detect.regression import Candidates, Regression
 from triton_watchdog.detect.signals import View, uptime_window
@@ -19,6 +24,17 @@ _PERSISTENCE = (0.2, 0.9)  # the window's noise is taken to hold for the whole u
 _MOST_COLUMNS = 14
 _JUMP = 3  # times the growth: a rise this large may be a new model
 
+# The scales of the curves, as shares of the uptime.
+_CEILINGS = 2.0 ** np.arange(-6, 3)
+_LOGARITHMS = np.geomspace(0.0003, 0.3, 4)
+_ROOTS = np.array([0.3, 0.5])
+_CLEARLY_SLOWING = np.concatenate([_CEILINGS < 1, _LOGARITHMS > 0, _ROOTS > 0])
+
+# Three stretches of the uptime. Under a square root, the gentlest curve that must pass for healthy, the first
+# is 1.5 times as steep as the last and the second 1.2 times.
+_MARKS = np.array([0.25, 0.5, 0.71, 1])
+_CREEP = MIB / 4  # a healthy server's own small growth bends the line of a small leak
+
 
 class Review:
     """Growth seen against the whole uptime. Bytes are with load taken out, and worked out when asked for."""
@@ -26,7 +42,7 @@ class Review:
     def __init__(self, past: Past, started: float, growth: Growth) -> None:
         view = View.of(uptime_window(past, started, growth.seconds))
         own_clock = view.progress(growth.terms)
-        curves, self._clearly_slowing = slowing.curves(view, own_clock)
+        curves, self._clearly_slowing = _curves(view, own_clock)
         first = int(view.time.searchsorted(view.time[0] + thresholds.START_UP * np.ptp(view.time)))
         mature = slice(first - 1, None)
         self._view, self._growth, self._mature = view, growth, mature
@@ -67,7 +83,7 @@ class Review:
         line = int(regression.weights[lines].argmax())
         if self._lasting < thresholds.MOST_OF_THE_GROWTH * max(self.rise, growth.bytes):
             return True
-        if slowing.was_steeper(clocks[line % len(clocks)], self._unloaded - self._stepped, growth.noise):
+        if _was_steeper(clocks[line % len(clocks)], self._unloaded - self._stepped, growth.noise):
             return True
         if not self._view.counted:  # traffic unseen bends any line, so curves would often fit better
             return False
@@ -104,3 +120,39 @@ def _last_jump(view: View, growth: Growth) -> float | None:
 def _cost(regression: Regression) -> float:
     """The error, with a price on each column, so that fits with more and fewer can be compared."""
     return regression.misfit * (1 + _LOAD_WORTH) ** len(regression.chosen)
+
+
+def _curves(view: View, clock: Floats) -> tuple[Floats, Indices]:
+    """Slowing curves of the clock, the uptime and all requests, and which are far from a straight line."""
+    clocks = [clock, view.time - view.window.first_time[0]]
+    if view.counted:
+        clocks.append(view.totals("requests")[1].sum(axis=1) - view.window.requests.first[0].sum())
+    columns = []
+    for age in clocks:
+        share = np.maximum(age / max(age[-1], 1e-9), 0)[:, None]
+        columns += [-np.expm1(-share / _CEILINGS), np.log1p(share / _LOGARITHMS), share**_ROOTS]
+    return np.concatenate(columns, axis=1), np.tile(_CLEARLY_SLOWING, len(clocks)).nonzero()[0]
+
+
+def _was_steeper(clock: Floats, memory: Floats, noise: float) -> bool:
+    """`clock` is in bytes of the growth in question, so that a steady leak has a slope of 1."""
+    if clock[-1] <= 0:
+        return False
+    long_ago, lately, last = _slopes(clock, memory)
+    last = max(last, 2 / 3)  # if the last stretch is flatter still, the growth in question is new
+    stretch = (_MARKS[-1] - _MARKS[-2]) * clock[-1]
+    error = thresholds.STANDARD_ERRORS * noise / stretch
+    doubt = error + _CREEP / stretch
+    least, most = thresholds.STEEPER_BEFORE
+    if long_ago <= last * min(least + doubt, most):
+        return bool(lately > last * (most + doubt))
+    # It was steeper once, which may have been a warm-up. Then it must surely have been even since.
+    return bool(lately > last * (least - min(error, most - least)))
+
+
+def _slopes(clock: Floats, memory: Floats) -> list[float]:
+    evenly, slopes = np.linspace(-1, 1, 16), []
+    for start, end in pairwise(_MARKS * clock[-1]):
+        values = np.interp((start + end) / 2 + evenly * (end - start) / 2, clock, memory)
+        slopes.append(float(values @ evenly / (evenly @ evenly) * 2 / (end - start)))
+    return slopes

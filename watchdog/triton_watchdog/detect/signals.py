@@ -58,6 +58,10 @@ class View:
         total = reduce(np.add, [term.bytes_each * self._clock(term) for term in terms])
         return np.asarray(total - total[0])
 
+    def slope(self, values: Floats, chosen: Mask) -> float:
+        """Per second, over the chosen steps from one bin to the next."""
+        return float(np.diff(values) @ chosen / (np.diff(self.time) @ chosen))
+
     def _clock(self, term: Term) -> Floats:
         if term.driver == "time":
             return self.time

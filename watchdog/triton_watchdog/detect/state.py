@@ -44,8 +44,8 @@ class Growth:
     level: float  # the memory in use at the start
     counted: bool  # whether request counts were known
     lasted: float  # seconds from the first of the growth to the last
-    idle_per_second: float | None
-    loaded_per_second: float | None  # set with each forecast
+    idle_per_second: float | None = None
+    loaded_per_second: float | None = None  # set with each forecast
     steps: int = 0  # how many, if they are the evidence
 
     @property
@@ -101,12 +101,8 @@ class State:
     def recent_pace(self) -> tuple[float | None, float | None]:
         """Bytes per hour, and how many seconds ahead they can be trusted. A leak's rate has no such bound."""
         pace, forecast = self.pace, self.forecast
-        if (
-            forecast
-            and self.growth
-            and self.sustained
-            and not (pace and pace.bytes_per_hour > 2 * forecast.fastest)
-        ):
+        is_outrun = pace and forecast and pace.bytes_per_hour > 2 * forecast.fastest
+        if forecast and self.growth and self.sustained and not is_outrun:
             unconfirmed = thresholds.HORIZON * self.growth.seconds
             return forecast.bytes_per_hour, None if self.verdict == "leak" else unconfirmed
         return (pace.bytes_per_hour, pace.horizon) if pace else (None, None)

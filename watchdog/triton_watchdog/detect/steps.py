@@ -56,8 +56,6 @@ def find_steps(rises: Rises, past: Past, started: float, confirm_after: float) -
         level=max(float(view.memory[start]), 1),
         counted=view.counted,
         lasted=float(view.time[tops[-1]] - view.time[start]),
-        idle_per_second=None,
-        loaded_per_second=None,
         steps=int(len(tops) - first),
     )
 
