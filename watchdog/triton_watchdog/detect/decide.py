@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from triton_watchdog.core.verdicts import Verdict
-from triton_watchdog.detect import backlog, leak, process, retention, thresholds
+from triton_watchdog.detect import backlog, process, retention, thresholds
 from triton_watchdog.detect.follow import follow_leak
 from triton_watchdog.detect.forecast import with_growth
-from triton_watchdog.detect.growth import find_growth, window_since
+from triton_watchdog.detect.growth import find_growth, is_clear, rank, window_since
 from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.rises import could_outreach, find_rises, recent_pace, rising_windows
 from triton_watchdog.detect.state import Growth, State
@@ -82,18 +82,20 @@ def _seek_growth(state: State, past: Past, tick: Tick) -> State:
     found = filter(None, (find_growth(*window, tick.confirm_after, thresholds.VISIBLE) for window in windows))
 
     def could_confirm(growth: Growth) -> bool:
-        lasted = leak.has_lasted(growth, state.started, tick.confirm_after)
-        return lasted and leak.is_clear(growth, tick.confirm_after)
+        """Growth that sets in late is often a surge or a new model, so unless it names one it must last longer."""
+        is_late = growth.start - state.started > growth.lasted and growth.cause.suspect is None
+        has_lasted = growth.lasted >= tick.confirm_after * (thresholds.LATE_ONSET if is_late else 1)
+        return has_lasted and is_clear(growth, tick.confirm_after)
 
     best: tuple[bool, Growth] | None = None
-    for growth in sorted(found, key=lambda growth: (not could_confirm(growth), -leak.rank(growth, past.now))):
+    for growth in sorted(found, key=lambda growth: (not could_confirm(growth), -rank(growth, past.now))):
         if best and not could_confirm(growth):
             break
         reviewed = Review(past, state.started, growth)
-        sustained = leak.is_sustained(growth, reviewed, tick.confirm_after)
+        sustained = reviewed.is_sustained(tick.confirm_after)
         if sustained and could_confirm(growth):
             return _confirmed(state, past, growth)
-        if leak.is_real(growth, reviewed) and (best is None or sustained > best[0]):
+        if reviewed.is_real() and (best is None or sustained > best[0]):
             best = sustained, growth
     if best:
         sustained, growth = best

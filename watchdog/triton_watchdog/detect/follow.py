@@ -2,9 +2,18 @@
 
 from dataclasses import replace
 
-from triton_watchdog.detect import leak, thresholds
+from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.forecast import with_growth
-from triton_watchdog.detect.growth import find_growth, is_dense, window_since
+from triton_watchdog.detect.growth import (
+    find_growth,
+    fit,
+    is_clear,
+    is_dense,
+    load_and_steps,
+    noise_of,
+    rank,
+    window_since,
+)
 from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.signals import View, changes, lowest_from_then_on, without_one_jump
 from triton_watchdog.detect.state import Growth, State
@@ -12,6 +21,7 @@ from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
 from triton_watchdog.history.past import Past
 
 _AS_EXPECTED = (0.6, 2)  # growth within these multiples of the forecast needs no closer look
+_SURE = 4  # times the noise: how far under the threshold a stopped leak must stay
 
 
 def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -> State:
@@ -19,7 +29,7 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
     assert state.growth and state.confirmed_by
     growth, slowed = state.growth, []
     if in_steps and growth.steps and growth.fits_in(in_steps.seconds):
-        growth = leak.renewed(growth, in_steps)
+        growth = _renewed(growth, in_steps)
     for start in tick.window_starts(state.started, past.now):
         seconds = past.now - start
         if seconds < tick.confirm_after or not is_dense(window := window_since(past, start)):
@@ -36,7 +46,7 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
             new = find_growth(window, seconds, tick.confirm_after, share=1)
             # A one-off step raises the pace too, but is no reason to give up a better fit.
             if new and _is_better(new, growth, new.bytes > _AS_EXPECTED[1] * expected, state, past, tick):
-                growth = leak.renewed(growth, new)
+                growth = _renewed(growth, new)
         if slower and start >= state.confirmed_by.start:
             slowed.append(view)
     if (
@@ -52,13 +62,23 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
     return with_growth(state, past, growth)
 
 
+def _renewed(old: Growth, new: Growth) -> Growth:
+    """The newer fit, keeping what an older one could tell and this one does not contradict."""
+    one_model = [len(term.models) for term in new.terms] == [1]
+    if new.cause.suspect is None and old.cause.suspect in new.cause.candidates and one_model:
+        return replace(new, terms=old.terms, cause=old.cause)
+    if new.idle_per_second is None and new.cause.driver == old.cause.driver:
+        return replace(new, idle_per_second=old.idle_per_second)
+    return new
+
+
 def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past, tick: Tick) -> bool:
-    if new.lasted < tick.confirm_after or not leak.is_clear(new, tick.confirm_after):
+    if new.lasted < tick.confirm_after or not is_clear(new, tick.confirm_after):
         return False
+    ranks_higher = rank(new, past.now) >= rank(old, past.now)
     if old.fits_in(new.seconds) and new.cause.candidates == old.cause.candidates:
-        return leak.rank(new, past.now) >= leak.rank(old, past.now)
-    overtakes = faster or leak.rank(new, past.now) >= leak.rank(old, past.now)
-    return overtakes and leak.is_sustained(new, Review(past, state.started, new), tick.confirm_after)
+        return ranks_higher
+    return (faster or ranks_higher) and Review(past, state.started, new).is_sustained(tick.confirm_after)
 
 
 def _is_over(views: list[View], state: State, past: Past, tick: Tick) -> bool:
@@ -74,9 +94,23 @@ def _is_over(views: list[View], state: State, past: Past, tick: Tick) -> bool:
         missing = float(view.progress(state.growth.terms)[-1])
         if missing < thresholds.LONG_PAUSE * _largest_step(state, past):
             return False
-        if leak.has_stopped(view, state.growth, state.confirmed_by):
+        if _has_stopped(view, state.growth, state.confirmed_by):
             return missing >= thresholds.BEYOND_FALLS * _given_back(state, past)
     return False
+
+
+def _has_stopped(view: View, growth: Growth, confirmed_by: Growth) -> bool:
+    """Whether the driver has moved on by as much as it took to show the leak, and memory has not."""
+    clock = view.progress(growth.terms[:1])
+    expected = float(clock[-1])
+    quarter = len(clock) // 4
+    risen = float(view.memory[-quarter:].mean() - view.memory[:quarter].mean()) / 0.75
+    if expected < confirmed_by.bytes or risen >= thresholds.STOPPED * expected:
+        return False
+    regression = fit(view, clock[:, None], load_and_steps(view))
+    residuals = view.memory - regression.part(slice(None))
+    noise = max(noise_of(residuals, len(regression.chosen)), confirmed_by.noise)
+    return max(float(regression.weights[0]) * expected, risen) + _SURE * noise < thresholds.STOPPED * expected
 
 
 def _largest_step(state: State, past: Past) -> float:

@@ -56,7 +56,7 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
     # Load is never explained exactly, and where it rose with the trend, the error looks like growth.
     noise = math.hypot(noise, thresholds.LOAD_ERROR * max(loaded[-1] - loaded[0], 0))
     level, width = max(float(view.memory[0]), 1), float(view.time[-1] - view.time[0]) / confirm_after
-    needed = max(ratio_needed(width, grown / level, view.counted) * share, _LEAST_RATIO)
+    needed = max(_ratio_needed(width, grown / level, view.counted) * share, _LEAST_RATIO)
     if grown / noise < needed or not _is_spread(trend - trend[0], unexplained):
         return None
     net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * stepped[-1])
@@ -84,7 +84,19 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
     )
 
 
-def ratio_needed(width: float, size: float, counted: bool) -> float:
+def is_clear(growth: Growth, confirm_after: float) -> bool:
+    needed = _ratio_needed(growth.seconds / confirm_after, growth.bytes / growth.level, growth.counted)
+    return growth.signal_to_noise >= needed and growth.largest_step <= thresholds.LARGEST_STEP * growth.bytes
+
+
+def rank(growth: Growth, now: float) -> float:
+    """For choosing between windows: the clearest, the one that says most, and the freshest."""
+    cause = growth.cause
+    said = (cause.driver is not None) + (cause.driver == "time" or cause.suspect is not None)
+    return growth.signal_to_noise * 3.0**said * math.exp((growth.end - now) / growth.seconds)
+
+
+def _ratio_needed(width: float, size: float, counted: bool) -> float:
     """Of signal to noise, for a leak. `width` is in multiples of `confirm_after`, and `size` of the level."""
     eased = thresholds.SIGNAL_TO_NOISE * math.pow(max(width, 1), -thresholds.EASING)
     needed = max(eased, thresholds.LEAST_SIGNAL_TO_NOISE)

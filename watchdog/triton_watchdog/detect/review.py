@@ -12,6 +12,7 @@ from triton_watchdog.core.samples import Floats, Indices
 from triton_watchdog.core.units import MIB
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.falls import given_back
+from triton_watchdog.detect.growth import is_clear
 from triton_watchdog.detect.regression import Candidates, Regression
 from triton_watchdog.detect.signals import View, uptime_window
 from triton_watchdog.detect.state import Growth
@@ -37,7 +38,7 @@ _CREEP = MIB / 4  # a healthy server's own small growth bends the line of a smal
 
 
 class Review:
-    """Growth seen against the whole uptime. Bytes are with load taken out, and worked out when asked for."""
+    """Growth seen against the whole uptime. Bytes are with load taken out."""
 
     def __init__(self, past: Past, started: float, growth: Growth) -> None:
         view = View.of(uptime_window(past, started, growth.seconds))
@@ -59,7 +60,15 @@ class Review:
         self._regression = self._fit(np.column_stack([*late, *self._clocks]), self._curves)
         straight, loaded, self._bent, self._stepped = map(self._regression.part, self._regression.groups)
         self._unloaded, self._lasting = self._memory - loaded, since_start(straight)
-        self.rise = self._lasting + since_start(self._bent)  # within the growth's window
+        self._rise = self._lasting + since_start(self._bent)  # within the growth's window
+
+    def is_real(self) -> bool:
+        """Whether the rise is more than load, and more than this process has given back before."""
+        beyond_falls = min(self._rise, self._growth.bytes) >= thresholds.BEYOND_FALLS * self.given_back
+        return beyond_falls and self._rise >= 0.5 * self._growth.bytes
+
+    def is_sustained(self, confirm_after: float) -> bool:
+        return is_clear(self._growth, confirm_after) and self.is_real() and not self._is_slowing()
 
     @cached_property
     def given_back(self) -> float:
@@ -70,8 +79,7 @@ class Review:
             for hidden in ((0, self._bent) if self._bent.any() else (0,))
         )
 
-    @cached_property
-    def slowing(self) -> bool:
+    def _is_slowing(self) -> bool:
         if self._has_slowed():
             return True
         jump = _last_jump(self._view, self._growth)
@@ -81,7 +89,7 @@ class Review:
         regression, growth, clocks = self._regression, self._growth, self._clocks
         lines, _, bends, _ = regression.groups
         line = int(regression.weights[lines].argmax())
-        if self._lasting < thresholds.MOST_OF_THE_GROWTH * max(self.rise, growth.bytes):
+        if self._lasting < thresholds.MOST_OF_THE_GROWTH * max(self._rise, growth.bytes):
             return True
         if _was_steeper(clocks[line % len(clocks)], self._unloaded - self._stepped, growth.noise):
             return True
