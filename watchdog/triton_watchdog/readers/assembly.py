@@ -23,8 +23,7 @@ _POD_LABELS = ("cluster", "namespace", "pod")
 def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: list[str]) -> list[Trace]:
     memory = choose_memory(signals, hints)
     check_series_count(len(memory))
-    for signal in memory:
-        _use(signal, notes)
+    _use(memory, notes)
     by_role: dict[Role, list[Signal]] = defaultdict(list)
     for signal in signals:
         by_role[meaning(signal.name).role].append(signal)
@@ -62,11 +61,12 @@ def _may_be_memory(signal: Signal, chosen: Signal) -> bool:
     )
 
 
-def _use(signal: Signal, notes: list[str]) -> None:
-    if signal.problem:
-        raise signal.problem
-    if signal.remark:
-        notes.append(signal.remark)
+def _use(signals: Sequence[Signal], notes: list[str]) -> None:
+    for signal in signals:
+        if signal.problem:
+            raise signal.problem
+        if signal.remark:
+            notes.append(signal.remark)
 
 
 def _trace(
@@ -88,8 +88,7 @@ def _trace(
 
     def beside(role: Role) -> list[tuple[Signal, Floats]]:
         found = [signal for signal in by_role[role] if _same_holder(signal, memory)]
-        for signal in found:
-            _use(signal, notes)
+        _use(found, notes)
         return [(signal, aligned(signal.time, signal.values, time)) for signal in found]
 
     def per_model(role: Role) -> dict[str, Floats]:

@@ -132,13 +132,6 @@ def _traces(text: str, name: str, hints: Hints, notes: list[str]) -> list[Trace]
     return [without_cut_value(trace, notes) for trace in traces] if text[-1].isdigit() else traces
 
 
-def _signals(text: str, hints: Hints, notes: list[str], tools: Sequence[Format]) -> list[Signal]:
-    if hints.pattern:
-        return by_pattern.read(text, hints, notes)
-    formats = _formats(text, hints, tools)
-    return _read_as(formats, text, hints, notes) if formats else table.read(text, hints, notes)
-
-
 def _formats(text: str, hints: Hints, tools: Sequence[Format]) -> list[Format]:
     """None for a table."""
     start = text[:START_CHARACTERS]
@@ -148,7 +141,11 @@ def _formats(text: str, hints: Hints, tools: Sequence[Format]) -> list[Format]:
     return matching or list(islice((other for other in OTHERS if other.matches(start)), 1))
 
 
-def _read_as(formats: list[Format], text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _signals(text: str, hints: Hints, notes: list[str], tools: Sequence[Format]) -> list[Signal]:
+    if hints.pattern:
+        return by_pattern.read(text, hints, notes)
+    if not (formats := _formats(text, hints, tools)):
+        return table.read(text, hints, notes)
     signals: list[Signal] = []
     read, errors = [], {}
     for log_format in formats:

@@ -22,7 +22,6 @@ from triton_watchdog.commands.analyze.analysis import (
 from triton_watchdog.commands.analyze.replicas import PodSeries, merge_replicas
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
@@ -77,7 +76,9 @@ def analyze_fleet(settings: AnalyzeSettings, progress: Progress, *, keep_traces:
         names = first_few((str(result.pod.name) for result in failed), 5)
         notes.append(f"Could not read {counted(len(failed), 'pod')} ({names}): {failed[0].error}")
     report = Report(prometheus.url, tuple(series.report for series in all_series), findings, tuple(notes))
-    traces = _charted(settings, pods, window, all_series, findings) if keep_traces else []
+    by_urgency = [*(one.series[0] for one in findings), *(one.name for one in report.series)]
+    charted = list(dict.fromkeys(by_urgency))[:CHARTED_SERIES] if keep_traces else []
+    traces = [trace for result in results for trace in _read_again(settings, window, result, charted)]
     return Analysis(report, replace(report, series=rows), traces, not failed)
 
 
@@ -174,19 +175,12 @@ def _nothing_matched(
     )
 
 
-def _charted(
-    settings: AnalyzeSettings,
-    pods: Sequence[Pod],
-    window: Window,
-    all_series: Sequence[PodSeries],
-    findings: Sequence[Finding],
+def _read_again(
+    settings: AnalyzeSettings, window: Window, result: _PodResult, names: list[str]
 ) -> list[Trace]:
-    """Reads the most urgent series again, which is cheaper than keeping them all."""
-    pod_of = {series.report.name: series.pod for series in all_series}
-    wanted = list(dict.fromkeys([*(one.series[0] for one in findings), *pod_of]))[:CHARTED_SERIES]
-    traces = []
-    for pod in pods:
-        if any(pod_of[name] == pod.name for name in wanted):
-            with suppress(UserError):  # the verdicts stand without a chart
-                traces += [_named(trace, pod) for trace in _history(settings, pod, window)[0]]
-    return [trace for trace in traces if trace.name in wanted]
+    """For the charts of the most urgent series, which is cheaper than keeping them all."""
+    if any(series.report.name in names for series in result.series):
+        with suppress(UserError):  # the verdicts stand without a chart
+            traces = (_named(trace, result.pod) for trace in _history(settings, result.pod, window)[0])
+            return [trace for trace in traces if trace.name in names]
+    return []
