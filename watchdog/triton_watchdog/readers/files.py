@@ -19,10 +19,9 @@ from triton_watchdog.readers.assembly import assemble, with_limit
 from triton_watchdog.readers.cut_line import without_cut_line, without_cut_value
 from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace
 from triton_watchdog.readers.formats.application_log import by_pattern
-from triton_watchdog.readers.formats.format import Format
+from triton_watchdog.readers.formats.format import Format, NoValues
 from triton_watchdog.readers.formats.json_logs import json_lines
-from triton_watchdog.readers.loop.lines import loop_lines
-from triton_watchdog.readers.loop.series import NoValues
+from triton_watchdog.readers.loop import loop_lines
 from triton_watchdog.readers.numbers import UNITS
 from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table import reader as table

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.readers.formats.format import tool
+from triton_watchdog.readers.formats.format import Value, tool
 from triton_watchdog.readers.headings import meaning, time_rank
-from triton_watchdog.readers.loop.lines import MAX_LINE, Line
-from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.loop import MAX_LINE, Line
 from triton_watchdog.readers.numbers import size_of
 
 FEWEST_LINES = 3

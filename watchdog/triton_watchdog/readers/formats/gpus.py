@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.units import MIB
-from triton_watchdog.readers.formats.format import in_loop, tool
+from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.formats.processes import cells_under, process_name
-from triton_watchdog.readers.loop.lines import Line
-from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.loop import Line
 from triton_watchdog.readers.numbers import size_of
 
 _USAGE = re.compile(r"(?<!\d)(\d+) ?MiB */ *(\d+) ?MiB *\|")

@@ -14,7 +14,7 @@ from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.formats.format import Format
 from triton_watchdog.readers.headings import meaning
-from triton_watchdog.readers.loop.lines import Line, loop_lines
+from triton_watchdog.readers.loop import Line, loop_lines
 from triton_watchdog.readers.prometheus.replies import Series
 from triton_watchdog.readers.signals import Signal, check_series_count, every_step
 from triton_watchdog.readers.table.columns import table_of

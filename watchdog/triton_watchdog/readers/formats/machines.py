@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import GIB, KIB, MIB, format_size, parse_size
-from triton_watchdog.readers.formats.format import in_loop, tool
-from triton_watchdog.readers.loop.lines import DATE_AND_TIME, Line, loop_lines
-from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.formats.format import Value, in_loop, tool
+from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.numbers import UNITS, size_of
 
 _FREE_ROW = re.compile(

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from triton_watchdog.config.analyze import Hints
-from triton_watchdog.readers.formats.format import in_loop, tool
+from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.headings import meaning, split_labels
-from triton_watchdog.readers.loop.lines import Line
-from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.loop import Line
 from triton_watchdog.readers.numbers import size_of
 
 _SAMPLE = re.compile(r"([A-Za-z_:][\w:]*)(\{.*\})? +([-+]?[\d.]+(?:[eE][-+]?\d+)?)(?: +(\d{13}))?")

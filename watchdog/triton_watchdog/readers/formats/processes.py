@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.units import DAY, HOUR, KIB, MINUTE
-from triton_watchdog.readers.formats.format import in_loop, tool
-from triton_watchdog.readers.loop.lines import DATE_AND_TIME, Line, loop_lines
-from triton_watchdog.readers.loop.series import Value
+from triton_watchdog.readers.formats.format import Value, in_loop, tool
+from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.numbers import size_of
 
 _INTERPRETER = re.compile(r"python[\d.]*|java|node|bash|sh")

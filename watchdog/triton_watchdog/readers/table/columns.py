@@ -13,7 +13,7 @@ from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Indices
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.headings import meaning
-from triton_watchdog.readers.loop.lines import date_line, is_prompt
+from triton_watchdog.readers.loop import date_line, is_prompt
 from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
 from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
