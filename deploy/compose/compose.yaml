@@ -23,7 +23,7 @@ services:
       - *models
       - shm:/dev/shm
       - probe:/run/triton-watchdog-probe
-      - ../../watchdog/triton_watchdog/probe/triton_watchdog_probe.py:/usr/lib/python3/dist-packages/triton_watchdog_probe.py:ro
+      - ../../watchdog/triton_watchdog/probe:/usr/lib/python3/dist-packages/triton_watchdog_probe:ro
       - ../../watchdog/triton_watchdog/probe/triton_watchdog_probe.pth:/usr/lib/python3/dist-packages/triton_watchdog_probe.pth:ro
     deploy:
       resources:

@@ -1,8 +1,10 @@
-"""The probe's own file, in a Python that stands where Triton's stub would."""
+"""The probe's bundled file, in a Python that stands where Triton's stub would."""
 
 import json
+import shutil
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
 
@@ -304,6 +306,21 @@ def test_the_command_writes_files_that_leave_other_programs_alone(tmp_path):
     assert not (tmp_path / "sockets").exists()
     refused = command("probe", site / "triton_watchdog_probe.py")
     assert refused.returncode == 2 and "cannot write the probe in" in refused.stderr
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.13"])
+def test_the_source_folder_works_unbundled_as_compose_mounts_it(tmp_path, version):
+    # Python prefers a package to the module of the same name.
+    shutil.copytree(files("triton_watchdog.probe"), tmp_path / "m/1/triton_watchdog_probe")
+    with BareStub(tmp_path, LEAK, python(version)) as stub:
+        assert stub.evaluate("triton_watchdog_probe.BUNDLED") == "{}"
+        assert stub.ask().holders[0].line.text == "self.seen.append(bytes(1000))"
+
+
+def test_a_running_model_keeps_its_probe_when_the_file_is_replaced(tmp_path):
+    with BareStub(tmp_path, LEAK) as stub:
+        stub.file.with_name("triton_watchdog_probe.py").write_text("raise SystemExit")
+        assert stub.ask().holders[0].name == "self.seen"
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Copies the probe to where a model's Python finds it."""
+"""Bundles the probe into one file, and writes it where a model's Python finds it."""
 
 import os
 from importlib.resources import files
@@ -6,21 +6,27 @@ from pathlib import Path
 
 from triton_watchdog.core.errors import UserError
 
-# The module comes first, so that a stub that starts meanwhile never finds the .pth file alone.
-FILES = ("triton_watchdog_probe.py", "triton_watchdog_probe.pth")
+MODULES = ("objects", "model", "census", "weighing", "lines", "memory", "diagnosis")  # in order of import
 
 
 def write_probe(folder: Path) -> list[Path]:
+    source = {one.name: one.read_text() for one in files("triton_watchdog.probe").iterdir() if one.is_file()}
+    bundled = "".join(f"{name!r}: r'''{source[f'{name}.py']}''',\n" for name in MODULES)
+    # The module comes first, so that a stub that starts meanwhile never finds the .pth file alone.
+    texts = {
+        "triton_watchdog_probe.py": source["__init__.py"].replace("= {}", f"= {{\n{bundled}}}", 1),
+        "triton_watchdog_probe.pth": source["triton_watchdog_probe.pth"],
+    }
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in FILES:
+        for name, text in texts.items():
             staged = folder / f".{name}.{os.getpid()}.new"
             try:
-                staged.write_bytes((files("triton_watchdog.probe") / name).read_bytes())
+                staged.write_text(text)
                 staged.chmod(0o644)  # Triton may run as another user
                 staged.replace(folder / name)
             finally:
                 staged.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"cannot write the probe in {folder}: {error.strerror}") from None
-    return [folder / name for name in FILES]
+    return [folder / name for name in texts]

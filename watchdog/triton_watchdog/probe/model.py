@@ -1,0 +1,68 @@
+"""The model's class, files and instance."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from contextlib import closing, nullcontext, suppress
+from typing import Any, Callable, ContextManager
+
+from .objects import namespace, of_class
+
+PROBE = "triton_watchdog_probe"
+
+
+class Model:
+    """While it is entered, each call of `execute` passes through it."""
+
+    def __init__(self, file: str) -> None:
+        self.folder = os.path.dirname(os.path.dirname(file)) + os.sep
+        self.modules = {name: one for name, one in sys.modules.copy().items() if type(name) is str}
+        files = {name: namespace(module).get("__file__") for name, module in self.modules.items()}
+        self.own_files = {name: one for name, one in files.items() if type(one) is str and self.owns(one)}
+        self.main = next((name for name, one in self.own_files.items() if one == file), "")
+        self.cls = namespace(self.modules.get(self.main)).get("TritonPythonModel", object)
+        ancestry = of_class(self.cls, "__mro__") if issubclass(type(self.cls), type) else ()
+        self._owner: type = next((one for one in ancestry if "execute" in of_class(one, "__dict__")), object)
+        execute = of_class(self._owner, "__dict__").get("execute")
+        self.execute: Any = execute if type(execute) is types.FunctionType else None
+        self.instance: Any = None
+        self.requests = 0
+        self.before_request: list[Callable[[], None]] = []  # run once, when nothing is in flight
+        self.tracing: Callable[[], Any] | None = None
+
+    def owns(self, file: str) -> bool:
+        return file.startswith(self.folder) and "site-packages" not in file and PROBE not in file
+
+    def __enter__(self) -> None:
+        def execute(instance: Any, *arguments: Any, **options: Any) -> Any:
+            self._note(instance, arguments)
+            with self._traced():
+                result = self.execute(instance, *arguments, **options)
+            is_coroutine = type(result) is types.CoroutineType
+            return self._traced_coroutine(result) if is_coroutine and self.tracing else result
+
+        self._wrapper = execute
+        type.__setattr__(self._owner, "execute", execute)
+
+    def __exit__(self, *_: object) -> None:
+        self.tracing = None
+        if of_class(self._owner, "__dict__").get("execute") is self._wrapper:
+            type.__setattr__(self._owner, "execute", self.execute)
+        del self._wrapper  # it refers back to this object
+
+    def _note(self, instance: Any, arguments: tuple[Any, ...]) -> None:
+        self.instance = instance
+        with suppress(Exception):
+            if self.before_request:
+                self.before_request.pop()()
+        self.requests += len(arguments[0]) if arguments and type(arguments[0]) is list else 1
+
+    def _traced(self) -> ContextManager[object]:
+        tracing = self.tracing
+        return closing(tracing()) if tracing and sys.gettrace() is None else nullcontext()  # a debugger first
+
+    async def _traced_coroutine(self, coroutine: Any) -> Any:
+        with self._traced():
+            return await coroutine
