@@ -15,10 +15,20 @@ from tests.support.daemon import Daemon
 from tests.support.needs import ROOT
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
+from triton_watchdog.accounting.costs import CostState
+from triton_watchdog.accounting.loads import Load
+from triton_watchdog.actions.journal import Journal
+from triton_watchdog.actions.safety.proofs import Proof
+from triton_watchdog.actions.sleep.sleepers import SleepHistory
 from triton_watchdog.alerts.outbox import Stored
+from triton_watchdog.core.findings import Incident
+from triton_watchdog.core.report import DaemonReport, Silence
 from triton_watchdog.core.units import KIB
 from triton_watchdog.pipeline.cycle import PipelineState
 from triton_watchdog.pipeline.tracker import SeriesTracker
+from triton_watchdog.record.chart_data import ChartData
+from triton_watchdog.record.snapshot import Setup
+from triton_watchdog.storage.codec import decode, encode
 from triton_watchdog.storage.database import FORMAT, Database
 from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
@@ -115,7 +125,7 @@ def test_every_value_that_release_0_1_stored_is_read(released):
         "costs": [CostState],
         "actions/ledger": [Journal],
         "actions/loads": [dict[str, Load], dict[str, Proof]],
-        "actions/sleep": [SLEEP],
+        "actions/sleep": [dict[str, SleepHistory]],
         "alerts/": [Stored],
         "incidents/": [Incident],
         "charts/": [ChartData],
@@ -123,7 +133,8 @@ def test_every_value_that_release_0_1_stored_is_read(released):
         "snapshot/setup": [Setup],
     }
     with closing(Store(released)) as store:
-        assert store.problem is None and len(keys := store.keys("")) == 15
+        keys = store.keys("")
+        assert store.problem is None and len(keys) == 15
         for key in keys:
             (kinds,) = (kinds for prefix, kinds in readers.items() if key.startswith(prefix))
             read = [leaves(json.loads(encode(Slot(store, key, kind).load(), kind))) for kind in kinds]
@@ -137,10 +148,14 @@ def test_a_daemon_on_release_0_1_goes_on_where_it_stopped(released, tmp_path):
         Daemon(tmp_path, "--slack-webhook-url", slack.url, "--webhook-url", hook.url) as daemon,
     ):
         leak, status = daemon.finding("leak", 30), daemon.status()
-        wait_for(lambda: any("Leak in model `rank`" in text for text in slack.texts()), 60, "the waiting alert")
+        wait_for(
+            lambda: any("Leak in model `rank`" in text for text in slack.texts()), 60, "the waiting alert"
+        )
         assert daemon.series("host/model/rank")["bytes_per_request"] == pytest.approx(64 * KIB, rel=0.05)
     assert leak["since"] == pytest.approx(1798684273.953, abs=0.001)
-    assert [(one["action"], one["model"], one["outcome"]) for one in status["actions"]] == [("sleep", "rare", "done")]
+    assert [(one["action"], one["model"], one["outcome"]) for one in status["actions"]] == [
+        ("sleep", "rare", "done")
+    ]
     assert "action_done" in [one["kind"] for one in status["incidents"]]
     assert "firing" not in [event["event"] for event in hook.events("leak")]
     assert [decode(Silence, path.read_bytes()).model for path in released.glob("silence-*")] == ["embed"]
