@@ -25,7 +25,28 @@ def work():
         time.sleep(0.01)
 threading.Thread(target=work, daemon=True).start()
 """
+# `resize` raises if the probe refers to a local variable or an attribute.
+RESIZING = Model(
+    "resizing",
+    """
+    self.kept.append(np.ones(500))
+    rows = np.ones(64).copy()
+    rows.resize(128)
+    self.buffer.resize(192 - len(self.buffer))
+    assert self.worker.is_alive()
+    """,
+    setup="""
+    def work():
+        while True:
+            self.tables[0].resize(192 - len(self.tables[0]))
+            time.sleep(0.002)
+    self.buffer, self.tables = np.ones(64), [np.ones(64)]
+    self.worker = threading.Thread(target=work, daemon=True)
+    self.worker.start()
+    """,
+)
 _UNDER_TRAFFIC = (
+    RESIZING,
     Model("plain", _LEAK),
     Model("threaded", _LEAK, module=_WORKER),
     Model("decoupled", _LEAK, responses=3),
@@ -70,7 +91,7 @@ def failed_requests(version: str, diagnoses: int) -> tuple[int, int, int]:
             replies = (triton.ask(model, 0.1) for _ in range(diagnoses // len(_UNDER_TRAFFIC)))
             return sum(any(holder.line for holder in reply.holders) for reply in replies)
 
-        with Traffic(triton, dict.fromkeys(triton.models, 40)) as traffic, ThreadPoolExecutor(4) as pool:
+        with Traffic(triton, dict.fromkeys(triton.models, 40)) as traffic, ThreadPoolExecutor(5) as pool:
             named = sum(pool.map(ask_often, triton.models))
     if traffic.last_error:
         print(f"Triton {version}: the last failure was {traffic.last_error}", file=sys.stderr)

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import pytest
 
-from tests.support.bare_stub import BareStub, python
+from tests.support.bare_stub import VERSIONS, BareStub, python
 from tests.support.daemon import command
 from triton_watchdog.core.units import KIB, MIB
 from triton_watchdog.probing.conclusion import conclude
@@ -89,7 +89,7 @@ class TritonPythonModel:
 """
 
 
-@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("version", VERSIONS)
 def test_it_ranks_holders_without_running_user_code_or_sending_user_data(tmp_path, version):
     with BareStub(tmp_path, SPIES, python(version)) as stub, stub.send(b"diagnose 1\n") as connection:
         answer = connection.makefile().readline()

@@ -3,10 +3,11 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from benchmarks.probe import cases
+from benchmarks.probe import cases, cost
 from benchmarks.probe.accuracy import Outcome
 from tests.support.daemon import Daemon
 from tests.support.models import Model
@@ -58,6 +59,24 @@ def test_the_alert_names_the_line_and_a_bounded_cache_pages_no_one(tmp_path):
     assert filling["severity"] == "info" and "4,000" in filling["summary"]
     assert "embedder" not in str(slack.requests)
     assert not traffic.failed, traffic.last_error
+
+
+def test_arrays_can_be_resized_in_place_during_diagnoses(tmp_path):
+    """NumPy refuses while anything else refers to the array."""
+
+    def line(triton, name):
+        return next((holder.line for holder in triton.ask(name, 0.5).holders), None)
+
+    # Only tracing finds the line of an alias. It must stop for the method, and need not for NumPy's function.
+    code = "keep = self.kept.append\nkeep(np.resize(np.ones(5), 500))\nenlarge(np.ones(64))"
+    models = [
+        cost.RESIZING,
+        Model("helper", code, module="def enlarge(x):\n    y = x.copy()\n    y.resize(128)"),
+    ]
+    with ProbedTriton(tmp_path, models) as triton, Traffic(triton, {"resizing": 50, "helper": 50}) as traffic:
+        lines = {wait_for(partial(line, triton, name)).text for name in ["resizing", "helper"] * 2}
+    assert not traffic.failed, traffic.last_error
+    assert lines == {"self.kept.append(np.ones(500))", "keep(np.resize(np.ones(5), 500))"}
 
 
 def test_kinds_of_leak_on_the_old_triton_and_an_unload_during_a_diagnosis(tmp_path):

@@ -15,6 +15,7 @@ from tests.support.waiting import wait_for
 from triton_watchdog.probing.install import write_probe
 from triton_watchdog.probing.sockets import ask, socket_path
 
+VERSIONS = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13")
 # Each line on its input is an expression, whose value it prints between two requests.
 _LOOP = """
 import select, sys

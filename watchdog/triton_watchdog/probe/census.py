@@ -6,11 +6,12 @@ import sys
 import time
 import types
 from collections import deque
-from contextlib import suppress
-from typing import Any, Callable, Iterable, Iterator, Tuple
+from itertools import chain, islice, repeat
+from typing import Callable, Iterable, Iterator, Tuple
 
-from .model import PROBE, Model
-from .objects import ALL_OBJECTS, MAX_ATTRIBUTES, SERIAL, Reader, loaded, module_of, namespace
+from .kinds import SERIAL, Kind, loaded, namespace
+from .model import Model
+from .places import MAX_ATTRIBUTES, PROBE, Place
 
 Path = Tuple[str, ...]  # a module's name or SELF, then the name of an attribute or MEMBERS for each step
 Measure = Tuple[Path, str]  # with a unit
@@ -19,8 +20,18 @@ SELF, MEMBERS = "self", "[...]"
 # Limits of a walk, for the model's own objects and for each library module.
 OWN_DEPTH, LIBRARY_DEPTH = 32, 5  # each level of a PyTorch network takes two steps
 OWN_SAMPLE, LIBRARY_SAMPLE = 1000, 500  # objects read at one path
-OWN_OBJECTS, LIBRARY_OBJECTS, FEW_OBJECTS = 25_000, 2000, 50
+OWN_OBJECTS, LIBRARY_OBJECTS, ALL_OBJECTS, FEW_OBJECTS = 25_000, 2000, 70_000, 50
 WORK_SECONDS, REST_SECONDS = 0.001, 0.002  # the model gets the GIL back after each slice of work
+
+
+def sizes(group: Iterable[Place]) -> dict[str, int]:
+    """By unit. Lengths add up; of autograd nodes only the newest matters."""
+    totals: dict[str, int] = {}
+    for place in group:
+        if size := place.size():
+            unit, total = place.kind.unit, totals.get(place.kind.unit, 0)
+            totals[unit] = max(total, size) if unit == SERIAL else total + size
+    return totals
 
 
 class Census:
@@ -28,65 +39,49 @@ class Census:
 
     def __init__(self, model: Model, sleep: Callable[[float], None]) -> None:
         self.model, self._sleep, self._rested, self.is_complete = model, sleep, time.monotonic(), True
-        self._readers: dict[int, Reader] = {}
+        self._kinds: dict[int, Kind] = {}
 
     def rest(self) -> None:
         if time.monotonic() - self._rested > WORK_SECONDS:
             self._sleep(REST_SECONDS)
             self._rested = time.monotonic()
 
-    def reader(self, obj: object) -> Reader:
-        key = id(type(obj))  # hashing the class itself would ask its metaclass
-        if key not in self._readers:
-            self._readers[key] = Reader(type(obj))
-        return self._readers[key]
-
-    def sizes(self, group: Iterable[Any]) -> dict[str, int]:
-        """By unit. Lengths add up; of autograd nodes only the newest matters."""
-        totals: dict[str, int] = {}
-        for obj in group:
-            reader = self.reader(obj)
-            with suppress(Exception):  # such as a closed file
-                if reader.size and (size := reader.size(obj)):
-                    total = totals.get(reader.unit, 0)
-                    totals[reader.unit] = max(total, size) if reader.unit == SERIAL else total + size
-        return totals
+    def root(self, name: str) -> Place:
+        return Place(self.model.instance if name == SELF else repeat(self.model.modules[name]), self._kinds)
 
     def size(self, measure: Measure) -> int:
-        return self.sizes(self.at(measure[0])).get(measure[1], 0)
+        return sizes(self.at(measure[0])).get(measure[1], 0)
 
-    def size_of_each(self, measure: Measure) -> list[tuple[Any, int]]:
-        return [(obj, size) for obj in self.at(measure[0]) if (size := self.sizes([obj]).get(measure[1]))]
+    def size_of_each(self, measure: Measure) -> Iterator[tuple[Place, int]]:
+        return ((one, size) for one in self.at(measure[0]) if (size := sizes([one]).get(measure[1])))
 
-    def at(self, path: Path) -> list[Any]:
-        """The objects at a path now. Nothing is kept between calls, so nothing lives longer for the probe."""
+    def at(self, path: Path) -> Iterator[Place]:
+        """The objects at a path now, each once."""
+        if len(path) == 1:
+            yield self.root(path[0])
+            return
+        owners, seen = (one for one in self.at(path[:-1]) if not one.kind.is_leaf), set()
+        found = (owner.attribute(path[-1]) for owner in owners)
         limit = self.sample_size(path[0])
-        group = [self.model.instance if path[0] == SELF else self.model.modules[path[0]]]
-        for step in path[1:]:
-            found: list[Any] = []
-            for obj in group:
-                reader = self.reader(obj)
-                with suppress(Exception):  # such as an object that is only half built
-                    if step == MEMBERS:
-                        found += reader.members(obj, limit - len(found))
-                    elif not reader.is_leaf:
-                        found.append(reader.attributes(obj).get(step))
-            group = list({id(obj): obj for obj in found if obj is not None}.values())
-        return group
+        members = (owner.member(n) for owner in owners for n, _ in enumerate(owner.member_kinds(limit)))
+        for one in islice(members if path[-1] == MEMBERS else found, limit):
+            self.rest()
+            if one.kind.is_node or one.id not in seen:  # PyTorch makes a node's object anew for each read
+                seen.add(one.id)
+                yield one
 
     def walk(self) -> Iterator[tuple[Measure, int]]:
         """Each path that has a size: from the instance, then the model's modules, then the libraries."""
-        model, seen = self.model, {id(sys.modules), id(self.model.instance), id(self.model), id(self)}
+        model, seen = self.model, {id(sys.modules), self.root(SELF).id, id(self.model), id(self)}
         seen.update(id(namespace(module)) for module in model.modules.values())
-        roots = {SELF: model.instance, **model.modules}
-        for name in sorted(roots, key=lambda name: not self._is_own(name)):
-            is_readable = name == SELF or namespace(roots[name])
-            if is_readable and roots[name] is not None and not name.startswith(PROBE):
-                yield from self._walk_from(name, roots[name], seen)
+        for name in sorted((SELF, *model.modules), key=lambda name: not self._is_own(name)):
+            if name == SELF or (namespace(model.modules[name]) and not name.startswith(PROBE)):
+                yield from self._walk_from(name, self.root(name), seen)
 
     def find_instance(self) -> None:
         """Without a request, the instance can only be found through the threads that the model started."""
-        deque(self._walk_from(SELF, loaded("threading", "_active"), set()), maxlen=0)
+        threads = Place(repeat(loaded("threading", "_active")), self._kinds)
+        deque(self._walk_from(SELF, threads, set()), maxlen=0)
 
     def sample_size(self, root: str) -> int:
         return OWN_SAMPLE if self._is_own(root) else LIBRARY_SAMPLE
@@ -94,71 +89,93 @@ class Census:
     def _is_own(self, root: str) -> bool:
         return root == SELF or root in self.model.own_files
 
-    def _walk_from(self, root: str, start: object, seen: set[int]) -> Iterator[tuple[Measure, int]]:
-        is_own = self._is_own(root)
-        depth, limit = OWN_DEPTH if is_own else LIBRARY_DEPTH, self.sample_size(root)
+    def _walk_from(self, root: str, start: Place, seen: set[int]) -> Iterator[tuple[Measure, int]]:
+        """What waits is kept as text: a Place or a list for each would set off a full garbage collection."""
+        is_own, trail = self._is_own(root), [("", start)]
+        depth = OWN_DEPTH if is_own else LIBRARY_DEPTH
         budget = len(seen) + (OWN_OBJECTS if is_own else LIBRARY_OBJECTS)
-        queue: deque[Any] = deque((root, 1, start))  # flat: a list for each path would set off a collection
+        queue = deque((root, ""))
         while queue:
-            path = tuple(queue.popleft().split("\0"))
-            group = [queue.popleft() for _ in range(queue.popleft())]
-            self.rest()
-            yield from (((path, unit), size) for unit, size in self.sizes(group).items())
+            path, routes = tuple(queue.popleft().split("\0")), queue.popleft().split("\1")
+            totals = sizes(self._follow(route, trail) for route in routes)
+            yield from (((path, unit), size) for unit, size in totals.items())
             if len(seen) > min(budget, ALL_OBJECTS):
                 self.is_complete &= not is_own and len(seen) <= ALL_OBJECTS
-                group = group[: 1 if len(path) < 3 else 0]  # what is near a root is still worth reading
+                routes = routes[: 1 if len(path) < 3 else 0]  # what is near a root is still worth reading
             if len(path) <= depth:
-                for step, found in self._steps(group, root, limit, seen).items():
-                    queue.extend(("\0".join((*path, step)), len(found), *found))
+                group = ((route, self._follow(route, trail)) for route in routes)
+                for step, found in self._steps(group, root, seen).items():
+                    queue.extend(("\0".join((*path, step)), "\1".join(found)))
 
-    def _steps(self, group: list[Any], root: str, limit: int, seen: set[int]) -> dict[str, list[Any]]:
-        """The objects one step on from a group that the walk has not met yet, by the name of the step."""
-        steps: dict[str, list[Any]] = {}
-        is_own, members_left, children_left = self._is_own(root), limit, 10 * MAX_ATTRIBUTES
-        for obj in group:
-            self.rest()
-            reader = self.reader(obj)
-            if reader.is_leaf or children_left < 0:
+    def _follow(self, route: str, trail: list[tuple[str, Place]]) -> Place:
+        """A route has `.name` or `#index`, and a NUL, for each step. The trail is that of the last route."""
+        self.rest()
+        while not route.startswith(trail[-1][0]):
+            trail.pop()
+        for step in route[len(trail[-1][0]) :].split("\0")[:-1]:
+            so_far, last = trail[-1]
+            found = last.member(int(step[1:])) if step[0] == "#" else last.attribute(step[1:])
+            trail.append((f"{so_far}{step}\0", found))
+        return trail[-1][1]
+
+    def _steps(self, group: Iterable[tuple[str, Place]], root: str, seen: set[int]) -> dict[str, list[str]]:
+        """Routes to the objects one step on from a group that the walk has not met yet, by the step's name."""
+        steps: dict[str, list[str]] = {}
+        members_left, children_left = self.sample_size(root), 10 * MAX_ATTRIBUTES
+        is_wanted = _may_grow if self._is_own(root) else _may_grow_in_a_library
+        for route, owner in group:
+            if owner.kind.is_leaf or children_left < 0:
                 continue
-            try:
-                members = reader.members(obj, members_left)
-                children = [*reader.attributes(obj).items(), *((MEMBERS, one) for one in members)]
-            except Exception:  # such as an object that is only half built
-                continue
-            members_left, children_left = members_left - len(members), children_left - len(children)
-            for step, child in children:
-                if id(child) not in seen and self._is_worth_reading(child, root, is_own):
-                    steps.setdefault(step, []).append(child)
-                    if not self.reader(child).is_leaf:
-                        seen.add(id(child))
+            names, kinds = owner.names(is_wanted), list(owner.member_kinds(members_left))
+            members_left, children_left = members_left - len(kinds), children_left - len(kinds) - len(names)
+            for step, turn, child in chain(
+                ((name, f".{name}", owner.attribute(name)) for name in names),
+                ((MEMBERS, f"#{n}", owner.member(n)) for n, kind in enumerate(kinds) if is_wanted(kind)),
+            ):
+                self.rest()
+                if child.kind.cls is self.model.cls:
+                    self.model.meet(child.source)
+                if (
+                    is_wanted(child.kind)
+                    and (identity := child.id) not in seen
+                    and not _is_imported(child, root)
+                ):
+                    steps.setdefault(step, []).append(f"{route}{turn}\0")
+                    if not child.kind.is_leaf:
+                        seen.add(identity)
         return steps
 
-    def _is_worth_reading(self, obj: Any, root: str, is_own: bool) -> bool:
-        reader = self.reader(obj)
-        if reader.cls is self.model.cls and self.model.instance is None:
-            self.model.instance = obj
-        if reader.is_skipped:
-            return False
-        if issubclass(reader.cls, type):
-            return module_of(obj) == root
-        if is_own:
-            return True
-        # Libraries have a great many functions and constants, and those do not grow.
-        is_constant = reader.cls is str or reader.cls is tuple or reader.cls is frozenset
-        has_content = reader.size or reader.dict_descriptor or reader.slots
-        return bool(has_content) and not is_constant and reader.cls is not types.FunctionType
+
+def _may_grow(kind: Kind) -> bool:
+    return not kind.is_skipped
+
+
+def _may_grow_in_a_library(kind: Kind) -> bool:
+    """Libraries have a great many functions and constants, and those do not grow."""
+    cls, has_content = kind.cls, bool(kind.size or kind.namespace or kind.fields)
+    is_constant = cls is str or cls is tuple or cls is frozenset or cls is types.FunctionType
+    return has_content and not is_constant and not kind.is_skipped
+
+
+def _is_imported(place: Place, root: str) -> bool:
+    """A class is named for the module that defines it."""
+    is_class = place.kind.mapping is not dict
+    return (
+        is_class
+        and place.read(place.kind.namespace, (place.kind.mapping.get, "__module__"), (str.__eq__, root))
+        is not True
+    )
 
 
 class Candidate:
     """A measure that rose between two walks, and its readings since."""
 
     def __init__(self, census: Census, measure: Measure) -> None:
-        census.rest()
         self.measure = measure
         self.sizes: list[int] = []
         # A few objects at one path can be quite unlike, as in {"words": table, "history": []}.
-        each = census.size_of_each(measure)
-        self._first = {id(obj): size for obj, size in each} if len(each) <= FEW_OBJECTS else {}
+        each = {one.id: size for one, size in islice(census.size_of_each(measure), FEW_OBJECTS + 1)}
+        self._first = each if len(each) <= FEW_OBJECTS else {}
 
     @property
     def keeps_rising(self) -> bool:
@@ -171,6 +188,9 @@ class Candidate:
         shares = [1 - one.sizes[0] / one.sizes[-1] for one in (self, outer)]
         return path[: len(prefix)] == prefix and shares[0] < 1.5 * shares[1]
 
-    def growing_objects(self, census: Census) -> list[tuple[Any, int]]:
-        each = census.size_of_each(self.measure)
-        return [(obj, size) for obj, size in each if size > self._first.get(id(obj), 0)]
+    def growing_objects(self, census: Census) -> Iterator[tuple[Place, int]]:
+        return (
+            (one, size)
+            for one, size in census.size_of_each(self.measure)
+            if size > self._first.get(one.id, 0)
+        )

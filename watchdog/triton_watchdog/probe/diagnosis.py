@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any, Callable
 
 from .census import MEMBERS, Candidate, Census, Measure, Path
-from .lines import Line, Tracer, find_line
+from .kinds import ITEMS, SERIAL
+from .lines import Line, Rises, Tracer, find_line, trace_with
 from .memory import mallinfo, read_memory
 from .model import Model
-from .objects import ITEMS
-from .weighing import describe, heaviest
+from .weighing import describe, graph_reaches, heaviest
 
 LONGEST_SECONDS, PATIENCE = 600, 3  # it waits for requests for this many times the seconds asked for
 READINGS, MAX_CANDIDATES, MAX_WEIGHED, ENOUGH_RISES = 7, 200, 20, 5
@@ -46,15 +46,14 @@ class Diagnosis:
         for _ in range(READINGS):
             readings.append(self._read_between_requests())
             for candidate in candidates:
-                census.rest()
                 candidate.sizes.append(census.size(candidate.measure))
             self._sleep(self._seconds / 2 / READINGS)
         rising = [one for one in candidates if one.keeps_rising]
-        found = []
-        for candidate in [one for one in rising if not any(map(one.follows, rising))][:MAX_WEIGHED]:
-            with suppress(LookupError, AttributeError, RuntimeError):  # the model changed it meanwhile
+        found, leading = [], [one for one in rising if not any(map(one.follows, rising))][:MAX_WEIGHED]
+        for candidate in self._without_replaced_graphs(leading):
+            with suppress(IndexError):  # the model changed it meanwhile
                 found.append(describe(census, candidate))
-        holders = heaviest([holder for holder in found if holder])
+        holders = heaviest(found)
         self._add_lines(holders)
         measured = {"earlier": self._earlier, "readings": readings, "holders": holders}
         return {**measured, "complete": census.is_complete}
@@ -62,7 +61,7 @@ class Diagnosis:
     def _candidates(self) -> list[Candidate]:
         census, model = self._census, self._model
         self._wait_until(lambda: model.requests > 0)
-        if model.instance is None:
+        if not model.requests:
             census.find_instance()
         before = {hash(measure): size for measure, size in census.walk()}
         self._earlier.append(self._read_between_requests())
@@ -78,6 +77,25 @@ class Diagnosis:
                 rose.update({} if is_deep_inside else {(path, unit): None})
         shortest = sorted(rose, key=lambda measure: len(measure[0]))[:MAX_CANDIDATES]
         return [Candidate(census, measure) for measure in shortest]
+
+    def _without_replaced_graphs(self, candidates: list[Candidate]) -> list[Candidate]:
+        """The newest autograd node has a higher number after each request, even if nothing older is kept."""
+        census, model = self._census, self._model
+        marks = {one: census.size(one.measure) for one in candidates if one.measure[1] == SERIAL}
+        requests = model.requests
+
+        def has_moved(graph: Candidate) -> bool:
+            return census.size(graph.measure) > marks[graph]
+
+        def is_kept(graph: Candidate) -> bool:
+            earlier = range(graph.sizes[0], marks[graph] + 1)
+            return has_moved(graph) and graph_reaches(census, graph.measure[0], earlier)
+
+        if marks:
+            self._wait_until(
+                lambda: model.requests > requests + 1 and all(map(has_moved, marks)), self._seconds / READINGS
+            )
+        return [one for one in candidates if one not in marks or is_kept(one)]
 
     def _read_between_requests(self) -> dict[str, float]:
         """A request in flight holds memory of its own, so the model's thread reads just before the next one."""
@@ -95,11 +113,12 @@ class Diagnosis:
         return readings[0]
 
     def _add_lines(self, holders: list[dict[str, Any]]) -> None:
-        rises: dict[Measure, Counter[Line]] = {holder["measure"]: Counter() for holder in holders}
+        rises: Rises = {holder["measure"]: defaultdict(int) for holder in holders}
         ran: set[Line] = set()
-        if holders:
+        if holders and trace_with():
+            groups = {measure: list(self._census.at(measure[0])) for measure in rises}
             deadline, requests = time.monotonic() + self._seconds / 6, self._model.requests
-            self._model.tracing = lambda: Tracer(self._census, rises, ran)
+            self._model.tracing = lambda: Tracer(self._model, groups, rises, ran)
 
             def is_enough() -> bool:
                 is_late = time.monotonic() > deadline and self._model.requests > requests + ENOUGH_RISES
@@ -109,7 +128,7 @@ class Diagnosis:
             self._model.tracing = None
         for holder in holders:
             measure, shown = holder.pop("measure"), holder.pop("shown")
-            holder["line"] = find_line(self._census, shown, Counter(dict(rises[measure])), set(ran))
+            holder["line"] = find_line(self._census, shown, dict(rises[measure]), set(ran))
             holder.update(name=self._name(shown)[:200], type=holder["type"][:100])
 
     def _name(self, path: Path) -> str:

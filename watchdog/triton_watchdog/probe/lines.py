@@ -2,61 +2,127 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import re
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
-from typing import Any, Tuple
+from typing import Any, Callable, Dict, Tuple
 
-from .census import MEMBERS, Census, Measure, Path
-from .objects import ITEMS
+from .census import MEMBERS, Census, Measure, Path, sizes
+from .kinds import namespace
+from .model import Model
+from .places import Place, is_own_error
 
 Line = Tuple[str, int]
+Rises = Dict[Measure, Dict[Line, int]]
 TRACED_EVENTS, TRACED_SECONDS, TRACED_VISITS = 20_000, 0.015, 8  # limits for one request
 
 
+@functools.lru_cache(None)
+def trace_with() -> Callable[[Tracer], None] | None:
+    """Does what `sys.settrace` does, without its copy of each frame's locals, which changes their counts.
+
+    A C hook is called with its object, the frame and the event's number. `PyObject_RichCompareBool` takes
+    just those, and passes on an exception, such as a model's timeout, which a ctypes callback would lose.
+    """
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        install = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(
+            ("PyEval_SetTrace", ctypes.pythonapi)
+        )
+        return functools.partial(install, ctypes.pythonapi.PyObject_RichCompareBool)
+    return None
+
+
+def _may_resize_an_array(frame: Any) -> bool:
+    """Before Python 3.12, any tracing binds a native method to its object for the length of the call.
+
+    That frees nothing later, but `ndarray.resize` counts its own references. `cv2.resize` is no method.
+    """
+    if sys.version_info >= (3, 12) or "resize" not in frame.f_code.co_names:
+        return False
+    return not all(namespace(frame.f_globals.get(name)) for name in _owners_of_resize(frame.f_code))
+
+
+@functools.lru_cache(64)
+def _owners_of_resize(code: Any) -> list[str]:
+    """For each `.resize`, the name of the global before it, or else an empty one."""
+    steps = list(dis.get_instructions(code))
+    return [
+        before.argval if before.opname == "LOAD_GLOBAL" and not step.is_jump_target else ""
+        for before, step in zip(steps, steps[1:])
+        if step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval == "resize"
+    ]
+
+
 class Tracer:
-    """Follows one request through the model's own files, and notes on which lines each path grows."""
+    """Follows one request through the model's own files, and notes on which lines each group grows."""
 
-    def __init__(self, census: Census, rises: dict[Measure, Counter[Line]], ran: set[Line]) -> None:
-        self._census, self._rises, self._ran = census, rises, ran
+    def __init__(
+        self, model: Model, groups: dict[Measure, list[Place]], rises: Rises, ran: set[Line]
+    ) -> None:
+        self._model, self._groups, self._rises, self._ran = model, groups, rises, ran
         self._line: Line | None = None
-        self._visits: Counter[Line | None] = Counter()
+        self._visits: dict[Line | None, int] = defaultdict(int)
         self._sizes: list[int] = []
-        self._groups: dict[Measure, list[Any]] = {}
         self._events_left, self._seconds_left = TRACED_EVENTS, TRACED_SECONDS
-        self._is_on = True
-        sys.settrace(self._on_call)
+        if install := trace_with():
+            with suppress(RuntimeError):  # an audit hook may forbid it
+                install(self)
 
-    def close(self) -> None:
-        if self._is_on:
-            self._is_on = False
-            if getattr(sys.gettrace(), "__self__", None) is self:
-                sys.settrace(None)
-            with suppress(Exception):
-                self._move_to(None)
+    def close(self, *_: object) -> None:
+        if id(sys.gettrace()) == id(self):
+            sys.settrace(None)
+            self._handle(self._move_to, None)
 
-    def _on_call(self, frame: Any, event: str, _: object) -> Any:
+    __call__ = close  # if the model saves the trace function and sets it again
+
+    def __lt__(self, frame: Any) -> bool:  # PyTrace_CALL
+        return self._handle(self._on_call, frame)
+
+    def __le__(self, frame: Any) -> bool:  # PyTrace_EXCEPTION
+        return False
+
+    def __eq__(self, frame: Any) -> bool:  # PyTrace_LINE
+        return self._handle(self._on_line, frame)
+
+    def __ne__(self, frame: Any) -> bool:  # PyTrace_RETURN
+        return bool(frame.f_trace_lines) and self._handle(self._on_return, frame)
+
+    def _handle(self, handler: Callable[[Any], None], argument: Any) -> bool:
+        try:
+            handler(argument)
+        except Exception as error:
+            if not is_own_error(error):
+                raise
+            self._events_left = 0
+        return False
+
+    def _on_call(self, frame: Any) -> None:
         self._events_left -= 1
         file = frame.f_code.co_filename
-        if self._events_left < 0 or "/torch/_dynamo/" in file:  # torch.compile would compile this tracer too
+        # torch.compile would compile this tracer too.
+        if self._events_left < 0 or "/torch/_dynamo/" in file or _may_resize_an_array(frame):
             self.close()
-        return self._on_line if self._is_on and self._census.model.owns(file) else None
+        else:
+            frame.f_trace_lines, frame.f_trace_opcodes = self._model.owns(file), False
 
-    def _on_line(self, frame: Any, event: str, _: object) -> None:
+    def _on_line(self, frame: Any) -> None:
         self._events_left -= 1
-        try:
-            if self._events_left < 0 or self._seconds_left < 0:
-                self.close()
-            elif self._is_on and event in ("line", "return"):
-                if event == "return":
-                    frame = frame.f_back
-                    while frame and not self._census.model.owns(frame.f_code.co_filename):
-                        frame = frame.f_back
-                self._move_to(frame and (frame.f_code.co_filename, frame.f_lineno))
-        except Exception:  # it would be raised in the model's code
+        if self._events_left < 0 or self._seconds_left < 0:
             self.close()
+        elif self._model.owns(frame.f_code.co_filename):
+            self._move_to((frame.f_code.co_filename, frame.f_lineno))
+
+    def _on_return(self, frame: Any) -> None:
+        frame = frame.f_back
+        while frame and not self._model.owns(frame.f_code.co_filename):
+            frame = frame.f_back
+        self._move_to(frame and (frame.f_code.co_filename, frame.f_lineno))
 
     def _move_to(self, line: Line | None) -> None:
         """A line in a loop is measured only the first few times."""
@@ -67,23 +133,14 @@ class Tracer:
         self._visits[line] += 1
         if was_measured or self._visits[line] <= TRACED_VISITS:
             started = time.thread_time()
-            sizes = [self._size(measure) for measure in self._rises]
+            now = [sizes(group).get(unit, 0) for (_, unit), group in self._groups.items()]
             if before and was_measured:
                 self._ran.add(before)
-                for rises, old, new in zip(self._rises.values(), self._sizes, sizes):
+                for rises, old, new in zip(self._rises.values(), self._sizes, now):
                     if new > old:
                         rises[before] += 1
-            self._sizes = sizes
+            self._sizes = now
             self._seconds_left -= time.thread_time() - started
-
-    def _size(self, measure: Measure) -> int:
-        """Containers inside other containers are slow to find, and grow in place, so they are found once."""
-        path, unit = measure
-        if unit != ITEMS or MEMBERS not in path:
-            return self._census.size(measure)
-        if measure not in self._groups:
-            self._groups[measure] = self._census.at(path)
-        return self._census.sizes(self._groups[measure]).get(unit, 0)
 
 
 def _source(file: str) -> list[str]:
@@ -109,10 +166,10 @@ def _lines_that_add_to(name: str, census: Census) -> list[Line]:
     return lines
 
 
-def find_line(census: Census, path: Path, rises: Counter[Line], ran: set[Line]) -> dict[str, Any] | None:
+def find_line(census: Census, path: Path, rises: dict[Line, int], ran: set[Line]) -> dict[str, Any] | None:
     name = next(step for step in reversed(path) if step != MEMBERS)
     written = _lines_that_add_to(name, census)
-    traced = [line for line, _ in rises.most_common()]
+    traced = sorted(rises, key=lambda line: -rises[line])
     # What another thread adds shows on whichever line the traced thread happens to wait.
     elsewhere = [line for line in written if line not in ran and len(written) == 1]
     choices = [line for line in traced if line in written] or elsewhere or traced

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from .objects import loaded
+from .kinds import loaded
 
 
 @functools.lru_cache(None)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import types
+import weakref
 from contextlib import closing, nullcontext, suppress
-from typing import Any, Callable, ContextManager
+from itertools import repeat, starmap
+from typing import Any, Callable, ContextManager, Iterator
 
-from .objects import namespace, of_class
+from .kinds import namespace, of_class
+from .places import PROBE
 
-PROBE = "triton_watchdog_probe"
+_NO_INSTANCE = repeat(None)
 
 
 class Model:
@@ -27,7 +31,7 @@ class Model:
         self._owner: type = next((one for one in ancestry if "execute" in of_class(one, "__dict__")), object)
         execute = of_class(self._owner, "__dict__").get("execute")
         self.execute: Any = execute if type(execute) is types.FunctionType else None
-        self.instance: Any = None
+        self.instance: Iterator[Any] = _NO_INSTANCE  # the source of a Place
         self.requests = 0
         self.before_request: list[Callable[[], None]] = []  # run once, when nothing is in flight
         self.tracing: Callable[[], Any] | None = None
@@ -35,13 +39,21 @@ class Model:
     def owns(self, file: str) -> bool:
         return file.startswith(self.folder) and "site-packages" not in file and PROBE not in file
 
+    def meet(self, instance: Iterator[Any]) -> None:
+        if self.instance is _NO_INSTANCE or not self.requests:
+            try:
+                self.instance = starmap(next(map(weakref.ref, instance)), repeat(()))
+            except TypeError:  # its class has `__slots__`
+                self.instance = instance
+
     def __enter__(self) -> None:
+        @functools.wraps(self.execute)
         def execute(instance: Any, *arguments: Any, **options: Any) -> Any:
             self._note(instance, arguments)
-            with self._traced():
-                result = self.execute(instance, *arguments, **options)
-            is_coroutine = type(result) is types.CoroutineType
-            return self._traced_coroutine(result) if is_coroutine and self.tracing else result
+            with (
+                self._traced()
+            ):  # no variable for the result: a traceback that the model keeps has this frame
+                return self._traced_if_async(self.execute(instance, *arguments, **options))
 
         self._wrapper = execute
         type.__setattr__(self._owner, "execute", execute)
@@ -53,7 +65,7 @@ class Model:
         del self._wrapper  # it refers back to this object
 
     def _note(self, instance: Any, arguments: tuple[Any, ...]) -> None:
-        self.instance = instance
+        self.meet(repeat(instance))
         with suppress(Exception):
             if self.before_request:
                 self.before_request.pop()()
@@ -62,6 +74,11 @@ class Model:
     def _traced(self) -> ContextManager[object]:
         tracing = self.tracing
         return closing(tracing()) if tracing and sys.gettrace() is None else nullcontext()  # a debugger first
+
+    def _traced_if_async(self, result: Any) -> Any:
+        return (
+            self._traced_coroutine(result) if type(result) is types.CoroutineType and self.tracing else result
+        )
 
     async def _traced_coroutine(self, coroutine: Any) -> Any:
         with self._traced():

@@ -6,16 +6,19 @@ import gc
 import io
 import re
 import sys
+import time
 import types
 from collections import deque
-from contextlib import suppress
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from operator import attrgetter, itemgetter
+from typing import Any, Iterator
 
-from .census import FEW_OBJECTS, MEMBERS, Candidate, Census, Path
-from .objects import CONTAINERS, ITEMS, LRU_CACHE, SERIAL, namespace, of_class, tensor_facts, tensor_storage
+from .census import FEW_OBJECTS, MEMBERS, SELF, Candidate, Census, Path, sizes
+from .kinds import CONTAINERS, ITEMS, LRU_CACHE, SERIAL, getter, loaded, namespace, of_class
+from .places import Place
 
 WEIGHED_ITEMS, WEIGHED_OBJECTS, MAX_HOLDERS = 24, 15_000, 4
+WEIGHED_DEPTH, WEIGHED_SECONDS, GRAPH_NODES = 100, 2, 2000  # a place takes longer to read the deeper it lies
 _BOUND = r"(^|_)(max_?(size|len|items|entries)|capacity)$"
 _SHARED = (types.ModuleType, type, types.CodeType)  # by the whole program, and so part of no holder
 
@@ -23,88 +26,107 @@ _SHARED = (types.ModuleType, type, types.CodeType)  # by the whole program, and 
 class Weight:
     """The bytes that a holder's items keep alive. What several items share is counted once."""
 
-    def __init__(self, census: Census, holders: list[Any]) -> None:
-        self._census, model = census, census.model
-        own = census.reader(model.instance).attributes(model.instance).values()
-        self._seen = {id(one) for one in (model, model.instance, *own, *holders)}
+    def __init__(self, census: Census, holders: list[Place]) -> None:
+        self._census, model, instance = census, census.model, census.root(SELF)
+        own = map(instance.attribute, instance.names())
+        self._seen = {id(model), instance.id, *(one.id for one in chain(own, holders))}
+        self._deadline = time.thread_time() + WEIGHED_SECONDS
         self._seen.update(id(namespace(module)) for module in model.modules.values())
         self._storages: set[int] = set()
         self.host = self.gpu = 0.0
         self.is_opaque = False
 
-    def average(self, items: list[Any]) -> None:
+    def average(self, items: list[list[Place]]) -> None:
         """The first item only shows what all of them share."""
         count, budget = 0, len(self._seen) + 3 * WEIGHED_OBJECTS
         for index, item in enumerate(items):
+            if len(self._seen) > budget or time.thread_time() > self._deadline:
+                break
             if index == 1:
                 self.host, self.gpu, self.is_opaque, count = 0, 0, False, 0
-            if len(self._seen) < budget:
-                self._add(item)
-                count += 1
+            self._add(item)
+            count += 1
         self.host, self.gpu = self.host / max(count, 1), self.gpu / max(count, 1)
 
-    def _add(self, item: object) -> None:
-        queue, budget = deque([(item, 1.0)]), len(self._seen) + WEIGHED_OBJECTS
-        while queue and len(self._seen) < budget:
-            self._census.rest()
-            obj, copies = queue.popleft()
-            if id(obj) not in self._seen and not issubclass(type(obj), (*_SHARED, LRU_CACHE)):
-                self._seen.add(id(obj))
-                with suppress(Exception):
-                    parts, share = self._count(obj, copies)
-                    queue.extend((part, copies * share) for part in parts[: WEIGHED_OBJECTS - len(queue)])
+    def _add(self, item: list[Place]) -> None:
+        queue, budget = deque([(iter(item), 1.0, 0)]), len(self._seen) + WEIGHED_OBJECTS
+        while queue:
+            places, copies, depth = queue.popleft()
+            for place in places:
+                self._census.rest()
+                if len(self._seen) > budget or time.thread_time() > self._deadline:
+                    return
+                if (
+                    not issubclass(place.kind.cls, (*_SHARED, LRU_CACHE))
+                    and (key := place.id) not in self._seen
+                ):
+                    self._seen.add(key)
+                    parts, share = self._count(place, copies)
+                    if parts and depth < WEIGHED_DEPTH:
+                        queue.append((parts, copies * share, depth + 1))
 
-    def _count(self, obj: Any, copies: float) -> tuple[list[Any], float]:
+    def _count(self, place: Place, copies: float) -> tuple[Iterator[Place] | None, float]:
         """Adds the object's own bytes. Returns its parts, and how many real parts each stands for."""
-        reader = self._census.reader(obj)
-        if reader.is_tensor:
-            (_, on_gpu, node), (storage, size) = tensor_facts(obj), tensor_storage(obj)
-            self.is_opaque |= node is not None
+        kind = place.kind
+        if kind.tensor:
+            (storage, size), on_gpu = _storage(place), _is_on_gpu(place)
+            self.is_opaque |= place.attribute("grad_fn").id != id(None)
             if storage not in self._storages:
                 self._storages.add(storage)
                 self.gpu += copies * size * on_gpu
                 self.host += copies * size * (not on_gpu)
-            return [], 1
-        if reader.array:
-            self.host += copies * reader.array.__sizeof__(obj)
-            self.is_opaque |= reader.array.dtype.__get__(obj).hasobject
-            return [reader.array.base.__get__(obj)], 1
+            return None, 1
         bases: tuple[Any, ...] = (*CONTAINERS, str, bytes, bytearray, int, io.BytesIO)
-        base = next((base for base in bases if issubclass(reader.cls, base)), None)
-        self.host += copies * (base.__sizeof__(obj) if base else of_class(reader.cls, "__basicsize__"))
-        self.is_opaque |= reader.is_opaque
-        if reader.container and (length := reader.container.__len__(obj)) > 4 * WEIGHED_ITEMS:
-            sample = reader.newest(obj, WEIGHED_ITEMS)
-            parts = [part for item in sample for part in item] if reader.container is dict else sample
-            return parts, length / len(sample)
-        return gc.get_referents(obj), 1
+        base = kind.array or next((base for base in bases if issubclass(kind.cls, base)), None)
+        self.host += copies * (
+            place.read(base.__sizeof__) or 0 if base else of_class(kind.cls, "__basicsize__")
+        )
+        if kind.array:
+            self.is_opaque |= bool(place.read(kind.array.dtype.__get__, attrgetter("hasobject")))
+            return iter([place.then(kind.array.base.__get__)]), 1
+        self.is_opaque |= kind.is_opaque
+        if kind.container and (length := place.size()) > 4 * WEIGHED_ITEMS:
+            return chain.from_iterable(place.newest(WEIGHED_ITEMS)), length / WEIGHED_ITEMS
+        count = place.read(gc.get_referents, len)
+        return map(place.referent, range(count)) if count else None, 1
 
 
-def describe(census: Census, candidate: Candidate) -> dict[str, Any] | None:
+def _is_on_gpu(place: Place) -> bool:
+    return bool(place.kind.tensor and place.read(place.kind.tensor.is_cuda.__get__))
+
+
+def _storage(tensor: Place) -> tuple[int, int]:
+    """The identity and the bytes of all the memory that it keeps alive, of which a slice shows only part."""
+    base, storage = loaded("torch._C", "StorageBase"), getattr(tensor.kind.tensor, "untyped_storage", None)
+    if base and (identity := tensor.read(storage, base._cdata.__get__)):
+        return identity, tensor.read(storage, base.nbytes) or 0
+    return tensor.id, tensor.size()  # PyTorch 1, or a sparse tensor
+
+
+def describe(census: Census, candidate: Candidate) -> dict[str, Any]:
     """A holder, with the bytes that it holds, and that it gained from the first reading to the last."""
-    (path, unit), sizes = candidate.measure, candidate.sizes
-    growing = candidate.growing_objects(census)
-    group = [obj for obj, _ in growing]
+    (path, unit), readings = candidate.measure, candidate.sizes
+    growing = list(candidate.growing_objects(census))
+    group = [place for place, _ in growing]
     holder: dict[str, Any] = {"measure": candidate.measure, **_public_name(census, path, group[0])}
     if unit == SERIAL:
-        is_kept = graph_reaches(census, group, max(size for size in sizes if size < sizes[-1]))
-        return {**holder, "shown": path[:-1], "type": "autograd graph", "opaque": True} if is_kept else None
+        return {**holder, "shown": path[:-1], "type": "autograd graph", "opaque": True}
     factor = _sampling_factor(census, path)
-    gained, held = (sizes[-1] - sizes[0]) * factor, sum(size for _, size in growing) * factor
+    gained, held = (readings[-1] - readings[0]) * factor, sum(size for _, size in growing) * factor
     if unit == ITEMS:
-        weight = Weight(census, group)
-        weight.average(_newest_items(census, group))
+        weight, each = Weight(census, group), max(WEIGHED_ITEMS // len(group), 4)
+        weight.average(list(islice((item for one in group for item in one.newest(each)), WEIGHED_ITEMS)))
         host, gpu = weight.host + 8, weight.gpu
         holder.update(items=round(held), items_gained=gained, opaque=weight.is_opaque)
-        bounds = [_bound(census, path, obj) for obj in group[:FEW_OBJECTS]]
+        bounds = [_bound(census, path, place) for place in group[:FEW_OBJECTS]]
         holder.update(bounds[0])
         limits = [one.get("bound") or 0 for one in bounds]
         holder["bound"] = round(sum(limits) * len(group) / len(limits) * factor) if all(limits) else None
     else:
-        gpu = float(census.reader(group[0]).is_tensor and tensor_facts(group[0])[1])
+        gpu = float(_is_on_gpu(group[0]))
         host = 1 - gpu
-    for memory, each in (("host", host), ("gpu", gpu)):
-        holder.update({f"{memory}_gained": each * gained, f"{memory}_held": each * held})
+    for memory, per_unit in (("host", host), ("gpu", gpu)):
+        holder.update({f"{memory}_gained": per_unit * gained, f"{memory}_held": per_unit * held})
     return holder
 
 
@@ -113,45 +135,38 @@ def _sampling_factor(census: Census, path: Path) -> float:
     factor = 1.0
     for end, step in enumerate(path):
         if step == MEMBERS:
-            containers = [obj for obj in census.at(path[:end]) if census.reader(obj).container]
-            factor *= max(census.sizes(containers).get(ITEMS, 0) / census.sample_size(path[0]), 1)
+            containers = (one for one in census.at(path[:end]) if one.kind.container)
+            factor *= max(sizes(containers).get(ITEMS, 0) / census.sample_size(path[0]), 1)
     return factor
 
 
-def _public_name(census: Census, path: Path, example: object) -> dict[str, Any]:
+def _public_name(census: Census, path: Path, example: Place) -> dict[str, Any]:
     """What lies inside an extension's object, as a DataFrame's arrays do, is named for that object."""
-    shown, reader = path, census.reader(example)
+    shown = path
     for end, step in enumerate(path):
-        if step == MEMBERS and not any(census.reader(obj).container for obj in census.at(path[:end])):
+        if step == MEMBERS and not any(one.kind.container for one in census.at(path[:end])):
             shown = path[:end]
             while len(shown) > 2 and shown[-1].startswith("_"):
                 shown = shown[:-1]
-            reader = census.reader(census.at(shown)[0])
+            example = next(census.at(shown), example)
             break
-    return {"shown": shown, "type": "lru_cache" if reader.cls is LRU_CACHE else reader.name}
+    return {"shown": shown, "type": "lru_cache" if example.kind.cls is LRU_CACHE else example.kind.name}
 
 
-def _newest_items(census: Census, group: list[Any]) -> list[Any]:
-    """The newest items of the containers at one path."""
-    each = max(WEIGHED_ITEMS // len(group), 4)
-    items = (item for obj in group for item in census.reader(obj).newest(obj, each))
-    return list(islice(items, WEIGHED_ITEMS))
-
-
-def _bound(census: Census, path: Path, obj: Any) -> dict[str, Any]:
+def _bound(census: Census, path: Path, place: Place) -> dict[str, Any]:
     """The most items that it takes. A cache or a queue keeps that beside its storage, and is named for it."""
-    reader = census.reader(obj)
-    if reader.cls is LRU_CACHE:
-        return {"bound": LRU_CACHE.cache_info(obj).maxsize}
-    if reader.container is deque and (longest := deque.maxlen.__get__(obj)):
+    if place.kind.cls is LRU_CACHE:
+        return {"bound": place.read(LRU_CACHE.cache_info, attrgetter("maxsize"))}
+    if longest := place.read(deque.maxlen.__get__):
         return {"bound": longest}
     # A limit on the model or in a module could be that of anything.
-    owners = [(path[:-1], owner) for owner in census.at(path[:-1])] if len(path) > 2 else []
-    for shown, owner in [(path, obj), *owners[:1]]:
-        for name, value in census.reader(owner).attributes(owner).items():
-            if type(value) in (int, float) and re.search(_BOUND, name):
-                bound = int(value) if census.sizes([obj])[ITEMS] <= value < sys.maxsize else None
-                return {"bound": bound, "shown": shown, "type": census.reader(owner).name}
+    owners = [(path[:-1], owner) for owner in islice(census.at(path[:-1]), 1)] if len(path) > 2 else []
+    for shown, owner in [(path, place), *owners]:
+        for limit in (owner.attribute(name) for name in owner.names() if re.search(_BOUND, name)):
+            if limit.kind.cls is int or limit.kind.cls is float:
+                value = limit.read(limit.kind.cls.__float__) or 0
+                bound = int(value) if place.size() <= value < sys.maxsize else None
+                return {"bound": bound, "shown": shown, "type": owner.kind.name}
     return {}
 
 
@@ -172,17 +187,23 @@ def heaviest(holders: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return kept[:MAX_HOLDERS] + [one for one in kept[MAX_HOLDERS:] if one.get("opaque")][:1]
 
 
-def graph_reaches(census: Census, nodes: list[Any], serial: int) -> bool:
-    """Whether today's autograd graph still holds an earlier request's node, and has not just replaced it."""
-    seen: dict[int, Any] = {}
-    while nodes and len(seen) < WEIGHED_OBJECTS:
+def graph_reaches(census: Census, path: Path, earlier: range) -> bool:
+    """Whether today's autograd graph still holds a node of an earlier request, and has not just replaced it."""
+    nodes, seen = list(census.at(path)), {-1}
+    while nodes and len(seen) < GRAPH_NODES:
         census.rest()
-        node = nodes.pop()
-        number = node._sequence_nr()
-        if number == serial:
+        number = _serial(node := nodes.pop())
+        if number in earlier:
             return True
-        if number > serial and id(node) not in seen:
-            seen[id(node)] = node
-            inputs = [one for one, _ in node.next_functions if one is not None]
-            nodes += sorted(inputs, key=lambda one: -one._sequence_nr())
+        if number >= earlier.stop and number not in seen:
+            seen.add(number)
+            edges = getter(node.kind.cls, "next_functions")
+            inputs = [
+                node.then(edges, itemgetter(n), itemgetter(0)) for n in range(node.read(edges, len) or 0)
+            ]
+            nodes += sorted(inputs, key=_serial, reverse=True)
     return False
+
+
+def _serial(node: Place) -> int:
+    return node.read(getter(node.kind.cls, "_sequence_nr")) or -1

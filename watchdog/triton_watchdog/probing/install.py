@@ -6,7 +6,8 @@ from pathlib import Path
 
 from triton_watchdog.core.errors import UserError
 
-MODULES = ("objects", "model", "census", "weighing", "lines", "memory", "diagnosis")  # in order of import
+# In order of import.
+MODULES = ("kinds", "places", "model", "census", "weighing", "lines", "memory", "diagnosis")
 
 
 def write_probe(folder: Path) -> list[Path]:
