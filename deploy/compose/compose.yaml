@@ -80,8 +80,8 @@ services:
 volumes:
   state:
   prometheus:
-  probe: # a socket for each instance of a Python model
-    driver_opts: {type: tmpfs, device: tmpfs, o: "size=1m,mode=1777"}
+  probe: # a socket for each instance of a Python model; set-group-ID, so that the watchdog's group may ask
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=1m,gid=65532,mode=3777"}
   # Triton's /dev/shm, as a volume so that the watchdog sees it too.
   shm:
     driver_opts: {type: tmpfs, device: tmpfs, o: "size=${TRITON_SHM_SIZE:-1g},mode=1777"}

@@ -8,21 +8,13 @@ from importlib.resources import files
 
 import pytest
 
-from tests.support.bare_stub import VERSIONS, BareStub, python
+from tests.support.bare_stub import LEAK, VERSIONS, BareStub, python
 from tests.support.daemon import command
 from triton_watchdog.core.units import KIB, MIB
 from triton_watchdog.probing.conclusion import conclude
 
 pytestmark = pytest.mark.e2e
 
-LEAK = """
-class TritonPythonModel:
-    def initialize(self, args):
-        self.seen = []
-
-    def execute(self, requests):
-        self.seen.append(bytes(1000))
-"""
 LONG_LOOP = "for _ in range(50_000): pass"
 IS_RESTORED = "TritonPythonModel.execute.__code__.co_filename == __file__ and sys.gettrace() is None"
 

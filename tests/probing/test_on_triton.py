@@ -16,6 +16,7 @@ from tests.support.receiver import Receiver
 from tests.support.traffic import Traffic
 from tests.support.triton import EXPLICIT, LEAKY_TRITON
 from tests.support.waiting import wait_for
+from triton_watchdog.probing.install import share_sockets
 
 pytestmark = pytest.mark.e2e
 
@@ -36,6 +37,9 @@ def test_the_alert_names_the_line_and_a_bounded_cache_pages_no_one(tmp_path):
         ),
         Model("embedder", "embed(os.urandom(8))", module=cache),
     ]
+    if is_apart:
+        share_sockets(tmp_path / "sockets")
+        os.chown(tmp_path / "sockets", 65532, 65532)
     (tmp_path / "state").mkdir()
     (tmp_path / "state").chmod(0o777)
     with (

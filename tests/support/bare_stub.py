@@ -16,6 +16,23 @@ from triton_watchdog.probing.install import write_probe
 from triton_watchdog.probing.sockets import ask, socket_path
 
 VERSIONS = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13")
+LEAK = """
+class TritonPythonModel:
+    def initialize(self, args):
+        self.seen = []
+
+    def execute(self, requests):
+        self.seen.append(bytes(1000))
+"""
+# It keeps the right to read any file, since Python may lie in root's home. That takes no part in a `connect`.
+_BECOME = """
+import ctypes, os
+libc = ctypes.CDLL(None)
+libc.prctl(8, 1)  # PR_SET_KEEPCAPS
+os.setgroups([]); os.setgid({user}); os.setuid({user})
+libc.capset((ctypes.c_int * 2)(0x20080522, 0), (ctypes.c_int * 6)(4, 4))  # CAP_DAC_READ_SEARCH alone
+libc.prctl(4, 1)  # PR_SET_DUMPABLE, for /proc/self
+"""
 # Each line on its input is an expression, whose value it prints between two requests.
 _LOOP = """
 import select, sys
@@ -41,11 +58,12 @@ def python(version):
 
 
 class BareStub:
-    def __init__(self, tmp_path, code, executable=sys.executable, probe_dir=None, packages=()):
+    def __init__(self, tmp_path, code, executable=sys.executable, probe_dir=None, packages=(), user=None):
         self.file, self.errors = tmp_path / "m/1/model.py", tmp_path / "errors"
         self.probe_dir = tmp_path / ("long-" * 25) if probe_dir is None else probe_dir
+        become = _BECOME.format(user=user) if user else ""
         write_probe(self.file.parent)
-        self.file.write_text(f"import triton_watchdog_probe\n{textwrap.dedent(code)}{_LOOP}")
+        self.file.write_text(f"{become}import triton_watchdog_probe\n{textwrap.dedent(code)}{_LOOP}")
         # Python cannot find its home from a program name that is not its own.
         home = subprocess.check_output([executable, "-c", "import sys; print(sys.base_prefix)"], text=True)
         env = os.environ | {"PYTHONHOME": home.strip(), "PYTHONPATH": os.pathsep.join(packages)}

@@ -6,9 +6,9 @@ spec:
   template:
     spec:
       initContainers:
-        - name: triton-watchdog-probe # writes the probe's two files, and ends
+        - name: triton-watchdog-probe # writes the probe's two files, makes a folder for the sidecar's group, and ends
           image: triton-watchdog
-          args: [probe, /probe]
+          args: [probe, /probe, --sockets, /run/triton-watchdog-probe/sockets]
           resources:
             requests: {cpu: 200m, memory: 256Mi}
             limits: {cpu: 200m, memory: 256Mi}
@@ -22,15 +22,16 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: triton-watchdog-probe-code, mountPath: /probe}
+            - {name: triton-watchdog-probe, mountPath: /run/triton-watchdog-probe}
         - name: triton-watchdog
           env:
-            - {name: TRITON_WATCHDOG_PROBE_DIR, value: /run/triton-watchdog-probe}
+            - {name: TRITON_WATCHDOG_PROBE_DIR, value: /run/triton-watchdog-probe/sockets}
           volumeMounts:
             - {name: triton-watchdog-probe, mountPath: /run/triton-watchdog-probe, readOnly: true}
       containers:
         - name: triton
           env:
-            - {name: TRITON_WATCHDOG_PROBE_DIR, value: /run/triton-watchdog-probe}
+            - {name: TRITON_WATCHDOG_PROBE_DIR, value: /run/triton-watchdog-probe/sockets}
           volumeMounts:
             - {name: triton-watchdog-probe, mountPath: /run/triton-watchdog-probe}
             # In NVIDIA's images every version of Python looks in this folder.

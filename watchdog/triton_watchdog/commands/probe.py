@@ -5,17 +5,25 @@ from pathlib import Path
 import click
 
 from triton_watchdog.config.load import variable_name
-from triton_watchdog.probing.install import write_probe
+from triton_watchdog.probing.install import share_sockets, write_probe
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=Path)
-def probe(folder: Path) -> int:
+@click.option(
+    "--sockets",
+    metavar="DIR",
+    type=Path,
+    help="Also make this folder for the sockets, so that this user's group may ask a Triton of another user.",
+)
+def probe(folder: Path, sockets: Path | None) -> int:
     """Write the probe, which names the line that leaks in a Python model, into DIR.
 
     If DIR is the site-packages folder of the models' Python, every model loads the probe. If it is the
     folder of a model.py, add `import triton_watchdog_probe` to that file.
     """
+    if sockets:
+        share_sockets(sockets)
     for path in write_probe(folder):
         click.echo(f"Wrote {path}")
     if folder.resolve().name not in ("site-packages", "dist-packages"):

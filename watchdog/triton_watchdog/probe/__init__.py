@@ -14,6 +14,7 @@ import os
 import re
 import select
 import socket
+import stat
 import sys
 import time
 from contextlib import suppress
@@ -32,9 +33,10 @@ class Listener:
     def __init__(self, folder: str, model_file: str) -> None:
         self._model_file, self._pid = model_file, os.getpid()
         self._busy, self._is_ending = _thread.allocate_lock(), False
-        with open("/proc/self/stat", "rb") as stat:
-            name = f"{self._pid}-{int(stat.read().rpartition(b')')[2].split()[19])}.sock"
-        os.makedirs(folder, exist_ok=True)
+        with open("/proc/self/stat", "rb") as status:
+            name = f"{self._pid}-{int(status.read().rpartition(b')')[2].split()[19])}.sock"
+        os.makedirs(folder, 0o700, exist_ok=True)
+        _refuse_if_planted(os.path.realpath(folder))
         self._path = os.path.join(os.path.abspath(folder), name)
         self._socket = socket.socket(socket.AF_UNIX)
         descriptor = os.open(folder, os.O_PATH)
@@ -42,8 +44,9 @@ class Listener:
             short = f"/proc/self/fd/{descriptor}"  # a socket's path has at most 107 bytes
             _remove_dead_sockets(short)
             self._socket.bind(f"{short}/{name}.new")
+            # In a set-group-ID folder the socket gets the folder's group, which may then ask too.
+            os.chmod(f"{short}/{name}.new", 0o660 if os.stat(short).st_mode & stat.S_ISGID else 0o600)
             self._socket.listen()
-            os.chmod(f"{short}/{name}.new", 0o666)  # the folder's permissions decide who may ask
             os.rename(f"{short}/{name}.new", self._path)
         finally:
             os.close(descriptor)
@@ -94,6 +97,14 @@ class Listener:
             with suppress(OSError):
                 os.unlink(self._path)
             self._busy.acquire(timeout=1)
+
+
+def _refuse_if_planted(folder: str) -> None:
+    """In a place like /tmp, any user can make the folder first, and so choose who may ask."""
+    while (parent := os.path.dirname(folder)) != folder:
+        if os.stat(parent).st_mode & stat.S_ISVTX and os.stat(folder).st_uid not in (0, os.getuid()):
+            raise PermissionError(f"{folder} is another user's; choose a folder outside {parent}")
+        folder = parent
 
 
 def _remove_dead_sockets(folder: str) -> None:

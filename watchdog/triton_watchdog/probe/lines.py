@@ -91,7 +91,7 @@ class Tracer:
         return self._handle(self._on_line, frame)
 
     def __ne__(self, frame: Any) -> bool:  # PyTrace_RETURN
-        return bool(frame.f_trace_lines) and self._handle(self._on_return, frame)
+        return self._handle(self._on_return, frame)
 
     def _handle(self, handler: Callable[[Any], None], argument: Any) -> bool:
         try:
@@ -119,6 +119,8 @@ class Tracer:
             self._move_to((frame.f_code.co_filename, frame.f_lineno))
 
     def _on_return(self, frame: Any) -> None:
+        if not frame.f_trace_lines:
+            return
         frame = frame.f_back
         while frame and not self._model.owns(frame.f_code.co_filename):
             frame = frame.f_back

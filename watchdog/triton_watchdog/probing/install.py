@@ -31,3 +31,14 @@ def write_probe(folder: Path) -> list[Path]:
     except OSError as error:
         raise UserError(f"cannot write the probe in {folder}: {error.strerror}") from None
     return [folder / name for name in texts]
+
+
+def share_sockets(folder: Path) -> None:
+    """Makes a folder in which a Triton of any user can put sockets, which only its group can then ask."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not all(one.is_socket() for one in folder.iterdir()):
+            raise UserError(f"{folder} holds other files; name a new folder for the probe's sockets")
+        folder.chmod(0o3777)
+    except OSError as error:
+        raise UserError(f"cannot make {folder} for the probe's sockets: {error.strerror}") from None

@@ -17,6 +17,10 @@ from triton_watchdog.probing.reply import PROTOCOL, Reply
 MAX_REPLY_BYTES = 64 * KIB
 # The probe may take the seconds that it is given, three times as long to wait for requests, and its walks.
 ALLOWED_FACTOR, ALLOWED_FOR_WALKS = 5, 3 * MINUTE
+HOW_TO_SHARE = (
+    "If Triton runs as another user, give the folder a group that the watchdog is in (`chgrp`), run "
+    "`chmod g+sx` on it, and reload the models."
+)
 _REWRITE = "Write it again with this version's `triton-watchdog probe`."
 
 
@@ -28,13 +32,17 @@ def living_stubs(host: HostSample | None) -> list[Process]:
     return [one for one in (host.processes if host else ()) if one.is_stub and one.model and not one.zombie]
 
 
+def _last_number(stub: Process, field: bytes, default: int) -> int:
+    with suppress(OSError):
+        status = Path(f"/proc/{stub.pid}/status").read_bytes()
+        if match := re.search(rb"^%b:.*?(\d+)$" % field, status, re.MULTILINE):
+            return int(match[1])
+    return default
+
+
 def socket_path(folder: Path, stub: Process) -> Path:
     """The probe names its socket for the PID that the stub has inside its own container."""
-    pid = stub.pid
-    with suppress(OSError):
-        if match := re.search(rb"^NSpid:.*?(\d+)$", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
-            pid = int(match[1])
-    return folder / f"{pid}-{stub.start_ticks}.sock"
+    return folder / f"{_last_number(stub, b'NSpid', stub.pid)}-{stub.start_ticks}.sock"
 
 
 def models_without_probe(folder: Path | None, host: HostSample | None) -> tuple[str, ...]:
@@ -50,15 +58,20 @@ def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | Non
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(0.2)
-            descriptor = os.open(folder, os.O_PATH)
+            descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                connection.connect(f"/proc/self/fd/{descriptor}/{path.name}")  # the real path may be too long
+                # A stranger's answer could call a leak a bounded cache, and so silence its alert.
+                if os.fstat(descriptor).st_uid != _last_number(stub, b"Uid", os.getuid()):
+                    raise ProbeError(f"{path} is not the model's socket: another user made it.")
+                connection.connect(f"/proc/self/fd/{descriptor}")  # the real path may be too long
             finally:
                 os.close(descriptor)
             connection.sendall(f"diagnose {seconds:.2f}\n".encode())
             line = _read_line(connection, ALLOWED_FACTOR * seconds + ALLOWED_FOR_WALKS, stop)
     except FileNotFoundError:
         raise ProbeError(f"The model has not loaded the probe: it has no socket in {folder}.") from None
+    except PermissionError:
+        raise ProbeError(f"This user may not ask the probe at {path}. {HOW_TO_SHARE}") from None
     except OSError as error:
         raise ProbeError(f"The probe at {path} cannot be reached: {error.strerror or error}.") from None
     return _parse(line)
