@@ -9,6 +9,7 @@ import sys
 import time
 import types
 from collections import deque
+from functools import partial
 from itertools import chain, islice
 from operator import attrgetter, itemgetter
 from typing import Any, Iterator
@@ -19,6 +20,7 @@ from .places import Place
 
 WEIGHED_ITEMS, WEIGHED_OBJECTS, MAX_HOLDERS = 24, 15_000, 4
 WEIGHED_DEPTH, WEIGHED_SECONDS, GRAPH_NODES = 100, 2, 2000  # a place takes longer to read the deeper it lies
+_IDS = partial(map, id)
 _BOUND = r"(^|_)(max_?(size|len|items|entries)|capacity)$"
 _SHARED = (types.ModuleType, type, types.CodeType)  # by the whole program, and so part of no holder
 
@@ -56,11 +58,9 @@ class Weight:
                 self._census.rest()
                 if len(self._seen) > budget or time.thread_time() > self._deadline:
                     return
-                if (
-                    not issubclass(place.kind.cls, (*_SHARED, LRU_CACHE))
-                    and (key := place.id) not in self._seen
-                ):
-                    self._seen.add(key)
+                is_new = (key := place.id) not in self._seen
+                self._seen.add(key)
+                if is_new and not issubclass(place.kind.cls, (*_SHARED, LRU_CACHE)):
                     parts, share = self._count(place, copies)
                     if parts and depth < WEIGHED_DEPTH:
                         queue.append((parts, copies * share, depth + 1))
@@ -87,8 +87,8 @@ class Weight:
         self.is_opaque |= kind.is_opaque
         if kind.container and (length := place.size()) > 4 * WEIGHED_ITEMS:
             return chain.from_iterable(place.newest(WEIGHED_ITEMS)), length / WEIGHED_ITEMS
-        count = place.read(gc.get_referents, len)
-        return map(place.referent, range(count)) if count else None, 1
+        ids = None if kind.is_leaf else place.read(gc.get_referents, _IDS, list)
+        return (place.referent(n) for n, key in enumerate(ids) if key not in self._seen) if ids else None, 1
 
 
 def _is_on_gpu(place: Place) -> bool:

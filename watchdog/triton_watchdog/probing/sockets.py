@@ -16,7 +16,7 @@ from triton_watchdog.probing.reply import PROTOCOL, Reply
 
 MAX_REPLY_BYTES = 64 * KIB
 # The probe may take the seconds that it is given, three times as long to wait for requests, and its walks.
-ALLOWED_FACTOR, ALLOWED_FOR_WALKS = 5, 3 * MINUTE
+ALLOWED_FACTOR, ALLOWED_FOR_WALKS = 5, 9 * MINUTE
 HOW_TO_SHARE = (
     "If Triton runs as another user, give the folder a group that the watchdog is in (`chgrp`), run "
     "`chmod g+sx` on it, and reload the models."
