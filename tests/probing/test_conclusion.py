@@ -13,9 +13,7 @@ COLLECTING = {"containers": 7000, "full_collections": 2}
 def reply(*holders, levels=None, complete=True, **per_request):
     levels = LEVELS | (levels or {})
     readings = [
-        Reading(
-            time=n, requests=n, **{key: level + n * per_request.get(key, 0) for key, level in levels.items()}
-        )
+        Reading(requests=n, **{key: level + n * per_request.get(key, 0) for key, level in levels.items()})
         for n in range(0, 70, 10)
     ]
     return Reply(protocol=1, readings=readings, holders=list(holders), complete=complete)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import errno
 import json
 import os
 import re
@@ -113,9 +114,7 @@ def _remove_dead_sockets(folder: str) -> None:
         if re.fullmatch(r"\d+-\d+\.sock", name):
             with socket.socket(socket.AF_UNIX) as other, suppress(OSError):
                 other.setblocking(False)
-                try:
-                    other.connect(f"{folder}/{name}")
-                except ConnectionRefusedError:
+                if other.connect_ex(f"{folder}/{name}") == errno.ECONNREFUSED:
                     os.unlink(f"{folder}/{name}")
 
 

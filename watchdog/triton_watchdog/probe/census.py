@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import time
-import types
 from collections import deque
 from itertools import chain, islice, repeat
+from operator import attrgetter
 from typing import Callable, Iterable, Iterator, Tuple
 
 from .kinds import SERIAL, Kind, loaded, namespace
@@ -48,12 +48,6 @@ class Census:
 
     def root(self, name: str) -> Place:
         return Place(self.model.instance if name == SELF else repeat(self.model.modules[name]), self._kinds)
-
-    def size(self, measure: Measure) -> int:
-        return sizes(self.at(measure[0])).get(measure[1], 0)
-
-    def size_of_each(self, measure: Measure) -> Iterator[tuple[Place, int]]:
-        return ((one, size) for one in self.at(measure[0]) if (size := sizes([one]).get(measure[1])))
 
     def at(self, path: Path) -> Iterator[Place]:
         """The objects at a path now, each once."""
@@ -122,7 +116,7 @@ class Census:
         """Routes to the objects one step on from a group that the walk has not met yet, by the step's name."""
         steps: dict[str, list[str]] = {}
         members_left, children_left = self.sample_size(root), 10 * MAX_ATTRIBUTES
-        is_wanted = _may_grow if self._is_own(root) else _may_grow_in_a_library
+        is_wanted = attrgetter("may_grow" if self._is_own(root) else "may_grow_in_a_library")
         for route, owner in group:
             if owner.kind.is_leaf or children_left < 0:
                 continue
@@ -135,46 +129,28 @@ class Census:
                 self.rest()
                 if child.kind.cls is self.model.cls:
                     self.model.meet(child.source)
-                if (
-                    is_wanted(child.kind)
-                    and (identity := child.id) not in seen
-                    and not _is_imported(child, root)
-                ):
+                if is_wanted(child.kind) and (key := child.id) not in seen and _is_at_home(child, root):
                     steps.setdefault(step, []).append(f"{route}{turn}\0")
                     if not child.kind.is_leaf:
-                        seen.add(identity)
+                        seen.add(key)
         return steps
 
 
-def _may_grow(kind: Kind) -> bool:
-    return not kind.is_skipped
-
-
-def _may_grow_in_a_library(kind: Kind) -> bool:
-    """Libraries have a great many functions and constants, and those do not grow."""
-    cls, has_content = kind.cls, bool(kind.size or kind.namespace or kind.fields)
-    is_constant = cls is str or cls is tuple or cls is frozenset or cls is types.FunctionType
-    return has_content and not is_constant and not kind.is_skipped
-
-
-def _is_imported(place: Place, root: str) -> bool:
-    """A class is named for the module that defines it."""
-    is_class = place.kind.mapping is not dict
-    return (
-        is_class
-        and place.read(place.kind.namespace, (place.kind.mapping.get, "__module__"), (str.__eq__, root))
-        is not True
-    )
+def _is_at_home(place: Place, root: str) -> bool:
+    """A class is named for the module that defines it, and not for one that imports it."""
+    module = place.kind.namespace, (place.kind.mapping.get, "__module__")
+    return place.kind.mapping is dict or place.read(*module, (str.__eq__, root)) is True
 
 
 class Candidate:
     """A measure that rose between two walks, and its readings since."""
 
     def __init__(self, census: Census, measure: Measure) -> None:
-        self.measure = measure
+        self.census, self.measure = census, measure
         self.sizes: list[int] = []
+        self._first: dict[int, int] = {}
         # A few objects at one path can be quite unlike, as in {"words": table, "history": []}.
-        each = {one.id: size for one, size in islice(census.size_of_each(measure), FEW_OBJECTS + 1)}
+        each = {one.id: size for one, size in islice(self.growing_objects(), FEW_OBJECTS + 1)}
         self._first = each if len(each) <= FEW_OBJECTS else {}
 
     @property
@@ -188,9 +164,10 @@ class Candidate:
         shares = [1 - one.sizes[0] / one.sizes[-1] for one in (self, outer)]
         return path[: len(prefix)] == prefix and shares[0] < 1.5 * shares[1]
 
-    def growing_objects(self, census: Census) -> Iterator[tuple[Place, int]]:
-        return (
-            (one, size)
-            for one, size in census.size_of_each(self.measure)
-            if size > self._first.get(one.id, 0)
-        )
+    def size(self) -> int:
+        return sizes(self.census.at(self.measure[0])).get(self.measure[1], 0)
+
+    def growing_objects(self) -> Iterator[tuple[Place, int]]:
+        for one in self.census.at(self.measure[0]):
+            if one.kind.unit == self.measure[1] and (size := one.size()) > self._first.get(one.id, 0):
+                yield one, size

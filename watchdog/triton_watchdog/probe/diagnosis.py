@@ -18,7 +18,7 @@ from .kinds import ITEMS, SERIAL
 from .lines import Line, Rises, Tracer, find_line, trace_with
 from .memory import mallinfo, read_memory
 from .model import Model
-from .weighing import describe, graph_reaches, heaviest
+from .weighing import describe, heaviest, keeps_its_graph
 
 LONGEST_SECONDS, PATIENCE = 600, 3  # it waits for requests for this many times the seconds asked for
 READINGS, MAX_CANDIDATES, MAX_WEIGHED, ENOUGH_RISES = 7, 200, 20, 5
@@ -28,7 +28,7 @@ def diagnose(model_file: str, seconds: float, sleep: Callable[[float], None]) ->
     model = Model(model_file)
     if model.execute is None:
         return {"error": "the model has no TritonPythonModel with a plain `execute` method"}
-    with model:
+    with model.watched():
         return Diagnosis(model, min(seconds, LONGEST_SECONDS), sleep).run()
 
 
@@ -39,24 +39,24 @@ class Diagnosis:
         self._model, self._seconds, self._sleep = model, seconds, sleep
         self._census = Census(model, sleep)
         self._patience = PATIENCE * seconds
-        self._earlier: list[dict[str, float]] = []  # two readings between the walks
+        self._earlier: list[dict[str, int]] = []  # two readings between the walks
 
     def run(self) -> dict[str, Any]:
-        census, candidates, readings = self._census, self._candidates(), []
+        candidates, readings = self._candidates(), []
         for _ in range(READINGS):
             readings.append(self._read_between_requests())
             for candidate in candidates:
-                candidate.sizes.append(census.size(candidate.measure))
+                candidate.sizes.append(candidate.size())
             self._sleep(self._seconds / 2 / READINGS)
         rising = [one for one in candidates if one.keeps_rising]
         found, leading = [], [one for one in rising if not any(map(one.follows, rising))][:MAX_WEIGHED]
         for candidate in self._without_replaced_graphs(leading):
             with suppress(IndexError):  # the model changed it meanwhile
-                found.append(describe(census, candidate))
+                found.append(describe(candidate))
         holders = heaviest(found)
         self._add_lines(holders)
-        measured = {"earlier": self._earlier, "readings": readings, "holders": holders}
-        return {**measured, "complete": census.is_complete}
+        complete = self._census.is_complete
+        return {"earlier": self._earlier, "readings": readings, "holders": holders, "complete": complete}
 
     def _candidates(self) -> list[Candidate]:
         census, model = self._census, self._model
@@ -80,29 +80,22 @@ class Diagnosis:
 
     def _without_replaced_graphs(self, candidates: list[Candidate]) -> list[Candidate]:
         """The newest autograd node has a higher number after each request, even if nothing older is kept."""
-        census, model = self._census, self._model
-        marks = {one: census.size(one.measure) for one in candidates if one.measure[1] == SERIAL}
-        requests = model.requests
+        marks = {one: one.size() for one in candidates if one.measure[1] == SERIAL}
+        enough = self._model.requests + 2
 
-        def has_moved(graph: Candidate) -> bool:
-            return census.size(graph.measure) > marks[graph]
-
-        def is_kept(graph: Candidate) -> bool:
-            earlier = range(graph.sizes[0], marks[graph] + 1)
-            return has_moved(graph) and graph_reaches(census, graph.measure[0], earlier)
+        def have_moved() -> bool:
+            return self._model.requests >= enough and all(one.size() > marks[one] for one in marks)
 
         if marks:
-            self._wait_until(
-                lambda: model.requests > requests + 1 and all(map(has_moved, marks)), self._seconds / READINGS
-            )
-        return [one for one in candidates if one not in marks or is_kept(one)]
+            self._wait_until(have_moved, at_least=self._seconds / READINGS)
+        return [one for one in candidates if one not in marks or keeps_its_graph(one, marks[one])]
 
-    def _read_between_requests(self) -> dict[str, float]:
+    def _read_between_requests(self) -> dict[str, int]:
         """A request in flight holds memory of its own, so the model's thread reads just before the next one."""
         model, readings = self._model, []
 
         def read() -> None:
-            readings.append({**read_memory(), "requests": model.requests, "time": time.monotonic()})
+            readings.append({**read_memory(), "requests": model.requests})
 
         mallinfo()
         model.before_request.append(read)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import gc
 import io
 import operator
 import sys
@@ -15,6 +16,8 @@ ITEMS, BYTES, SERIAL = "items", "bytes", "serial"  # units of size; an autograd 
 CONTAINERS: tuple[Any, ...] = (dict, list, deque, set, tuple, frozenset)
 LRU_CACHE: Any = type(functools.lru_cache(None)(len))
 _SCALARS = (int, float, complex, type(None), range)
+_BUFFERS = (str, bytes, bytearray)
+_BASES: tuple[Any, ...] = (*CONTAINERS, *_BUFFERS, int, io.StringIO, io.BytesIO)
 _RUNNING = (types.FrameType, types.TracebackType, types.GeneratorType, types.CoroutineType)
 _NOT_WALKED = (*_SCALARS, *_RUNNING, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
 _TRANSPARENT_MODULES = ("collections", "datetime", "functools", "numpy", "weakref")
@@ -68,15 +71,18 @@ class Kind:
         self.name: str = of_class(cls, "__name__")
         ancestry = of_class(cls, "__mro__")
         array, tensor = loaded("numpy", "ndarray"), loaded("torch._C", "_TensorBase")
-        self.container = next((base for base in CONTAINERS if issubclass(cls, base)), None)
         self.array = array if array and issubclass(cls, array) else None
+        self.base = self.array or next((base for base in _BASES if issubclass(cls, base)), None)
+        self.container = self.base if self.base in CONTAINERS else None
         self.tensor = tensor if tensor and type.__subclasscheck__(tensor, cls) else None
         self.is_node = _is_native(cls) and "next_functions" in of_class(cls, "__dict__")
         self.unit = ITEMS if self.container or cls is LRU_CACHE else SERIAL if self.is_node else BYTES
         self.size = self._size_calls()
-        self.is_leaf = issubclass(cls, (str, bytes, bytearray, *_SCALARS)) or bool(self.array) or self.is_node
-        self.is_skipped = issubclass(cls, _NOT_WALKED)
+        self.is_leaf = issubclass(cls, (*_BUFFERS, *_SCALARS)) or bool(self.array) or self.is_node
         self.is_opaque = self.name == "PyCapsule" or any(map(_is_opaque, ancestry))
+        self.members: Any = gc.get_referents if self.is_opaque and not self.tensor else None  # lists them
+        if self.container:
+            self.members = dict.values if self.container is dict else self.container.__iter__
         self.fields: dict[str, Any] = {}  # by the name of the attribute that each reads
         self.namespace: Any = None  # reads `__dict__`
         self.mapping: Any = types.MappingProxyType if issubclass(cls, type) else dict  # what that gives
@@ -89,6 +95,11 @@ class Kind:
         else:
             for one in ancestry:
                 self._add_fields(one)
+        self.may_grow = not issubclass(cls, _NOT_WALKED)
+        # Libraries have a great many functions and constants, and those do not grow.
+        is_constant = cls is str or cls is tuple or cls is frozenset or cls is types.FunctionType
+        has_content = bool(self.size or self.namespace or self.fields)
+        self.may_grow_in_a_library = self.may_grow and has_content and not is_constant
 
     def _add_fields(self, cls: type) -> None:
         for name, field in list(of_class(cls, "__dict__").items()):
@@ -104,7 +115,6 @@ class Kind:
             return (self.tensor.numel if self.tensor else getter(self.cls, "_sequence_nr"),)
         if self.cls is LRU_CACHE:
             return LRU_CACHE.cache_info, operator.attrgetter("currsize")
-        sizes: list[Any] = [(base, base.__len__) for base in (*CONTAINERS, str, bytes, bytearray)]
-        sizes += [(io.StringIO, io.StringIO.tell), (io.BytesIO, io.BytesIO.tell)]
-        sizes += [(self.array, self.array.nbytes.__get__)] if self.array else []
-        return next(((size,) for base, size in sizes if issubclass(self.cls, base)), ())
+        if self.array:
+            return (self.array.nbytes.__get__,)
+        return tuple(getattr(self.base, name) for name in ("__len__", "tell") if hasattr(self.base, name))

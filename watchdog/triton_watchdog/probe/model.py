@@ -7,19 +7,15 @@ import os
 import sys
 import types
 import weakref
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import repeat, starmap
 from typing import Any, Callable, ContextManager, Iterator
 
 from .kinds import namespace, of_class
 from .places import PROBE
 
-_NO_INSTANCE = repeat(None)
-
 
 class Model:
-    """While it is entered, each call of `execute` passes through it."""
-
     def __init__(self, file: str) -> None:
         self.folder = os.path.dirname(os.path.dirname(file)) + os.sep
         self.modules = {name: one for name, one in sys.modules.copy().items() if type(name) is str}
@@ -31,7 +27,7 @@ class Model:
         self._owner: type = next((one for one in ancestry if "execute" in of_class(one, "__dict__")), object)
         execute = of_class(self._owner, "__dict__").get("execute")
         self.execute: Any = execute if type(execute) is types.FunctionType else None
-        self.instance: Iterator[Any] = _NO_INSTANCE  # the source of a Place
+        self.instance: Iterator[Any] = repeat(None)  # the source of a Place
         self.requests = 0
         self.before_request: list[Callable[[], None]] = []  # run once, when nothing is in flight
         self.tracing: Callable[[], Any] | None = None
@@ -40,29 +36,27 @@ class Model:
         return file.startswith(self.folder) and "site-packages" not in file and PROBE not in file
 
     def meet(self, instance: Iterator[Any]) -> None:
-        if self.instance is _NO_INSTANCE or not self.requests:
+        if not self.requests:
             try:
                 self.instance = starmap(next(map(weakref.ref, instance)), repeat(()))
             except TypeError:  # its class has `__slots__`
                 self.instance = instance
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def watched(self) -> Iterator[None]:
         @functools.wraps(self.execute)
         def execute(instance: Any, *arguments: Any, **options: Any) -> Any:
             self._note(instance, arguments)
-            with (
-                self._traced()
-            ):  # no variable for the result: a traceback that the model keeps has this frame
+            with self._traced():  # no variable for the result: a kept traceback would hold it
                 return self._traced_if_async(self.execute(instance, *arguments, **options))
 
-        self._wrapper = execute
         type.__setattr__(self._owner, "execute", execute)
-
-    def __exit__(self, *_: object) -> None:
-        self.tracing = None
-        if of_class(self._owner, "__dict__").get("execute") is self._wrapper:
-            type.__setattr__(self._owner, "execute", self.execute)
-        del self._wrapper  # it refers back to this object
+        try:
+            yield
+        finally:
+            self.tracing = None
+            if of_class(self._owner, "__dict__").get("execute") is execute:
+                type.__setattr__(self._owner, "execute", self.execute)
 
     def _note(self, instance: Any, arguments: tuple[Any, ...]) -> None:
         self.meet(repeat(instance))
@@ -76,10 +70,8 @@ class Model:
         return closing(tracing()) if tracing and sys.gettrace() is None else nullcontext()  # a debugger first
 
     def _traced_if_async(self, result: Any) -> Any:
-        return (
-            self._traced_coroutine(result) if type(result) is types.CoroutineType and self.tracing else result
-        )
+        async def traced(coroutine: Any) -> Any:
+            with self._traced():
+                return await coroutine
 
-    async def _traced_coroutine(self, coroutine: Any) -> Any:
-        with self._traced():
-            return await coroutine
+        return traced(result) if type(result) is types.CoroutineType and self.tracing else result

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 import types
+from collections import deque
 from functools import partial
 from itertools import islice, repeat
 from operator import attrgetter, itemgetter
@@ -21,15 +22,6 @@ MAX_ATTRIBUTES, MAX_LISTED = 2000, 70_000
 _CODE, _CLOSURE = (getter(types.FunctionType, name) for name in ("__code__", "__closure__"))
 _TYPES = partial(map, type)
 _CELL_CONTENTS = getter(types.CellType, "cell_contents")
-_FAILED_READS = (
-    TypeError,
-    ValueError,
-    LookupError,
-    AttributeError,
-    ArithmeticError,
-    RuntimeError,
-    MemoryError,
-)
 
 
 def is_own_error(error: Exception) -> bool:
@@ -38,11 +30,8 @@ def is_own_error(error: Exception) -> bool:
     while trace.tb_next:
         trace = trace.tb_next
     is_here = f"{trace.tb_frame.f_globals.get('__package__')}" == __package__
-    return isinstance(error, RecursionError) or (is_here and isinstance(error, _FAILED_READS))
-
-
-def _nth(index: int) -> tuple[Any, ...]:
-    return (islice, index, None), next
+    is_failed_read = type(error).__module__ == "builtins" and type(error) not in (Exception, TimeoutError)
+    return isinstance(error, RecursionError) or (is_here and is_failed_read)
 
 
 class Place:
@@ -127,23 +116,13 @@ class Place:
         return Place(repeat(None), self._kinds)
 
     def member_kinds(self, limit: int) -> Iterator[Kind]:
-        base = self.kind.container
-        if base:
-            return self._kinds_in(limit, dict.values if base is dict else base.__iter__)
-        return (
-            self._kinds_in(limit, gc.get_referents)
-            if self.kind.is_opaque and not self.kind.tensor
-            else iter(())
-        )
+        return self._kinds_in(limit, self.kind.members) if self.kind.members else iter(())
 
     def member(self, index: int) -> Place:
         """Counted from the oldest."""
-        base = self.kind.container
-        if base is None:
-            return self.referent(index)
-        if base in (dict, set, frozenset):
-            return self.then(dict.values if base is dict else base.__iter__, *_nth(index))
-        return self.then((base.__getitem__, index))
+        if self.kind.container in (list, tuple, deque):
+            return self.then((self.kind.container.__getitem__, index))
+        return self.then(self.kind.members, (islice, index, None), next)
 
     def referent(self, index: int) -> Place:
         return self.then(gc.get_referents, itemgetter(index))

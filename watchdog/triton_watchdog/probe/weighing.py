@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import io
 import re
 import sys
 import time
@@ -15,7 +14,7 @@ from operator import attrgetter, itemgetter
 from typing import Any, Iterator
 
 from .census import FEW_OBJECTS, MEMBERS, SELF, Candidate, Census, Path, sizes
-from .kinds import CONTAINERS, ITEMS, LRU_CACHE, SERIAL, getter, loaded, namespace, of_class
+from .kinds import ITEMS, LRU_CACHE, SERIAL, getter, loaded, namespace, of_class
 from .places import Place
 
 WEIGHED_ITEMS, WEIGHED_OBJECTS, MAX_HOLDERS = 24, 15_000, 4
@@ -76,11 +75,8 @@ class Weight:
                 self.gpu += copies * size * on_gpu
                 self.host += copies * size * (not on_gpu)
             return None, 1
-        bases: tuple[Any, ...] = (*CONTAINERS, str, bytes, bytearray, int, io.BytesIO)
-        base = kind.array or next((base for base in bases if issubclass(kind.cls, base)), None)
-        self.host += copies * (
-            place.read(base.__sizeof__) or 0 if base else of_class(kind.cls, "__basicsize__")
-        )
+        own = place.read(kind.base.__sizeof__) if kind.base else of_class(kind.cls, "__basicsize__")
+        self.host += copies * (own or 0)
         if kind.array:
             self.is_opaque |= bool(place.read(kind.array.dtype.__get__, attrgetter("hasobject")))
             return iter([place.then(kind.array.base.__get__)]), 1
@@ -103,10 +99,10 @@ def _storage(tensor: Place) -> tuple[int, int]:
     return tensor.id, tensor.size()  # PyTorch 1, or a sparse tensor
 
 
-def describe(census: Census, candidate: Candidate) -> dict[str, Any]:
+def describe(candidate: Candidate) -> dict[str, Any]:
     """A holder, with the bytes that it holds, and that it gained from the first reading to the last."""
-    (path, unit), readings = candidate.measure, candidate.sizes
-    growing = list(candidate.growing_objects(census))
+    census, (path, unit), readings = candidate.census, candidate.measure, candidate.sizes
+    growing = list(candidate.growing_objects())
     group = [place for place, _ in growing]
     holder: dict[str, Any] = {"measure": candidate.measure, **_public_name(census, path, group[0])}
     if unit == SERIAL:
@@ -187,20 +183,20 @@ def heaviest(holders: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return kept[:MAX_HOLDERS] + [one for one in kept[MAX_HOLDERS:] if one.get("opaque")][:1]
 
 
-def graph_reaches(census: Census, path: Path, earlier: range) -> bool:
+def keeps_its_graph(graph: Candidate, mark: int) -> bool:
     """Whether today's autograd graph still holds a node of an earlier request, and has not just replaced it."""
-    nodes, seen = list(census.at(path)), {-1}
+    census, seen = graph.census, {-1}
+    nodes = list(census.at(graph.measure[0])) if graph.size() > mark else []
     while nodes and len(seen) < GRAPH_NODES:
         census.rest()
         number = _serial(node := nodes.pop())
-        if number in earlier:
+        if graph.sizes[0] <= number <= mark:
             return True
-        if number >= earlier.stop and number not in seen:
+        if number > mark and number not in seen:
             seen.add(number)
             edges = getter(node.kind.cls, "next_functions")
-            inputs = [
-                node.then(edges, itemgetter(n), itemgetter(0)) for n in range(node.read(edges, len) or 0)
-            ]
+            count = node.read(edges, len) or 0
+            inputs = (node.then(edges, itemgetter(n), itemgetter(0)) for n in range(count))
             nodes += sorted(inputs, key=_serial, reverse=True)
     return False
 

@@ -17,13 +17,14 @@ BLOCK_BYTES, CONTAINER_SHARE = 48, 0.05
 # For the allocator to be the cause: free memory, and its share of all memory while it rises or stands still.
 LEAST_FREE, RISING_FREE_SHARE, FREE_SHARE = 8 * MIB, 0.1, 0.4
 
+_INCOMPLETE = "The model has more objects than the probe may read, so it saw only part."
 _GARBAGE = (
     "The probe saw Python objects pile up that no attribute or module leads to. They may be in a thread's "
     "local variables, or be garbage that awaits collection."
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Weighed:
     holder: Holder
     gained: float
@@ -40,6 +41,7 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
         gpu_allocated_bytes=last.gpu_allocated,
         gpu_reserved_bytes=last.gpu_reserved,
     )
+    incomplete = None if reply.complete else _INCOMPLETE
     field = "gpu_allocated" if on_gpu else "heap_used"
     native = _steady_growth(reply, field)
     blocks = 0 if on_gpu else _steady_growth(reply, "blocks")
@@ -53,22 +55,22 @@ def conclude(reply: Reply, *, on_gpu: bool, time: float = 0, instances: int = 1)
     explained = sum(one.gpu_gained if on_gpu else one.host_gained for one in reply.holders)
     are_objects_unexplained = not reply.holders or explained < growth / 2 < blocks * BLOCK_BYTES
     if blocks > OWN_BLOCKS + requests / 2 and are_objects_unexplained:
-        if _may_be_garbage(reply, blocks):
-            return replace(known, problem=_incomplete(reply) or _GARBAGE)
-        return replace(known, cause="unreached", problem=_incomplete(reply))
+        # Reference cycles pile up in a healthy model too, until a full collection frees them.
+        containers = (last.containers or 0) - (first.containers or 0)
+        if containers > CONTAINER_SHARE * blocks and first.full_collections == last.full_collections:
+            return replace(known, problem=incomplete or _GARBAGE)
+        return replace(known, cause="unreached", problem=incomplete)
     native -= explained
     if native >= floor and native >= growth * HOLDER_SHARE and _also_grew_earlier(reply, field):
         return replace(known, cause="native", bytes_per_request=native / requests if requests else None)
+    free, total, kept = last.heap_free or 0, last.resident, "heap_free"
     if on_gpu:
-        free, total = (last.gpu_reserved or 0) - (last.gpu_allocated or 0), last.gpu_reserved or 0
-    else:
-        free, total = last.heap_free or 0, last.resident
-    share = (
-        RISING_FREE_SHARE if _steady_growth(reply, "gpu_reserved" if on_gpu else "heap_free") else FREE_SHARE
-    )
+        total, kept = last.gpu_reserved or 0, "gpu_reserved"
+        free = total - (last.gpu_allocated or 0)
+    share = RISING_FREE_SHARE if _steady_growth(reply, kept) else FREE_SHARE
     if free >= max(LEAST_FREE, share * total):
         return replace(known, cause="allocator", free_bytes=min(free, total))
-    return replace(known, problem=_incomplete(reply))
+    return replace(known, problem=incomplete)
 
 
 def _steady_growth(reply: Reply, field: str) -> float:
@@ -94,13 +96,6 @@ def _also_grew_earlier(reply: Reply, field: str) -> bool:
     return was_idle or (getattr(end, field) or 0) - (getattr(start, field) or 0) > LEAST_GROWTH / 2
 
 
-def _may_be_garbage(reply: Reply, blocks: float) -> bool:
-    """Reference cycles pile up in a healthy model too, until a full collection frees them."""
-    first, last = reply.readings[0], reply.readings[-1]
-    containers = (last.containers or 0) - (first.containers or 0)
-    return containers > CONTAINER_SHARE * blocks and first.full_collections == last.full_collections
-
-
 def _main_holder(holders: list[Holder], growth: float, on_gpu: bool) -> _Weighed | None:
     weighed = [
         _Weighed(one, *((one.gpu_gained, one.gpu_held) if on_gpu else (one.host_gained, one.host_held)))
@@ -111,13 +106,9 @@ def _main_holder(holders: list[Holder], growth: float, on_gpu: bool) -> _Weighed
     unexplained = growth - sum(one.gained for one in weighed)
     opaque = next((one for one in weighed if one.holder.opaque), None)
     if opaque and unexplained > LEAST_GROWTH:
-        gained, holder = opaque.gained + unexplained, opaque.holder
-        held = (
-            gained * holder.items / holder.items_gained
-            if holder.items and holder.items_gained
-            else LEAST_HELD
-        )
-        weighed[weighed.index(opaque)] = _Weighed(holder, gained, held)
+        opaque.gained += unexplained
+        items, added = opaque.holder.items, opaque.holder.items_gained
+        opaque.held = opaque.gained * items / added if items and added else LEAST_HELD
     total = max(growth, sum(one.gained for one in weighed))
     fitting = [
         one
@@ -145,10 +136,4 @@ def _with_holder(known: Diagnosis, found: _Weighed, instances: int) -> Diagnosis
         bytes_per_request=found.gained / requests if requests else None,
         bound=holder.bound,
         bytes_to_fill=to_fill,
-    )
-
-
-def _incomplete(reply: Reply) -> str | None:
-    return (
-        None if reply.complete else "The model has more objects than the probe may read, so it saw only part."
     )

@@ -1,8 +1,7 @@
 """Chooses which growing model to ask, asks it on a thread of its own, and keeps the diagnoses."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from triton_watchdog.core.observation import Process
 from triton_watchdog.core.units import HOUR, MIB
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.probing.conclusion import conclude
-from triton_watchdog.probing.sockets import ProbeError, ask, living_stubs
+from triton_watchdog.probing.sockets import ProbeError, ask
 from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
 
@@ -32,8 +31,6 @@ LEAST_ROOM = 64 * MIB  # with less, the probe's own memory could cause the OOM k
 REASONS = ("leak", "growing", "retention")  # to ask, the most urgent first
 
 log = structlog.get_logger()
-
-Stubs = Mapping[str | None, list[Process]]  # by model
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,31 +62,22 @@ class Prober:
         """Never waits: it takes in an answer that has come, and starts the next question if one is due."""
         if self._folder is None:
             return
-        seen = account.observation
-        stubs: dict[str | None, list[Process]] = defaultdict(list)
-        for stub in living_stubs(seen.host):
-            stubs[stub.model].append(stub)
         is_asking = bool(self._thread and self._thread.is_alive())
         answered = {} if is_asking else self._answered
-        known = _still_valid(self._known | answered, series, stubs)
+        known = _still_valid(self._known | answered, series, account)
         answered.clear()
         if known != self._known:
             self._known, self.diagnoses = known, {name: one.diagnosis for name, one in known.items()}
             self._slot.save(known)
-        self._awaited = {
-            one.name for one in series if _model(one) in stubs and self._is_awaited(one, seen.time)
-        }
+        askable, now = [one for one in series if account.living_stubs(_model(one))], account.time
+        self._awaited = {one.name for one in askable if self._is_awaited(one, now)}
         idle = {name for name, model in account.models.items() if not model.latest_requests}
-        due = [
-            one
-            for one in series
-            if _model(one) in stubs
-            and not (one.driver == "requests" and _model(one) in idle)
-            and self._is_due(one, seen.time)
-        ]
+        growing = (one for one in askable if one.driver != "requests" or _model(one) not in idle)
+        due = [one for one in growing if self._is_due(one, now)]
         if due and not is_asking and account.free.get(HOST, LEAST_ROOM) >= LEAST_ROOM:
             model = _model(min(due, key=self._turn))
-            arguments = self._folder, [one for one in due if _model(one) == model], stubs[model], seen.time
+            stubs = [stub for stub in account.stubs(model) if not stub.zombie]
+            arguments = self._folder, [one for one in due if _model(one) == model], stubs, now
             self._thread = threading.Thread(target=self._ask, args=arguments, name="probe", daemon=True)
             self._thread.start()
 
@@ -118,9 +106,8 @@ class Prober:
 
     def _turn(self, series: SeriesReport) -> tuple[float, int]:
         """Whoever has waited longest goes first, so that no model keeps the others from being asked."""
-        known = self._known.get(series.name)
-        is_new = known is None or known.reason != _reason(series)
-        return 0 if is_new or not known else known.asked_at, REASONS.index(_reason(series) or "")
+        known, reason = self._known.get(series.name), _reason(series)
+        return known.asked_at if known and known.reason == reason else 0, REASONS.index(reason or "")
 
     def _is_due(self, series: SeriesReport, now: float) -> bool:
         reason, known = _reason(series), self._known.get(series.name)
@@ -148,13 +135,11 @@ class Prober:
         except ProbeError as error:
             problem = str(error)
         for one in series:
-            diagnosis = Diagnosis("unknown", now, problem=problem)
+            found = Diagnosis("unknown", now, problem=problem)
             if reply:
-                diagnosis = conclude(reply, on_gpu=bool(holder(one.name).gpu), time=now, instances=len(stubs))
-            log.info(
-                "probe", series=one.name, cause=diagnosis.cause, holder=diagnosis.holder, problem=problem
-            )
-            answer = _Known(diagnosis, stub.identity, _reason(one), now)
+                found = conclude(reply, on_gpu=bool(holder(one.name).gpu), time=now, instances=len(stubs))
+            log.info("probe", series=one.name, cause=found.cause, holder=found.holder, problem=problem)
+            answer = _Known(found, stub.identity, _reason(one), now)
             self._answered[one.name] = _merged(self._known.get(one.name), answer)
 
 
@@ -173,11 +158,11 @@ def _merged(old: _Known | None, new: _Known) -> _Known:
     return replace(new, diagnosis=before, stub=old.stub) if stands else new
 
 
-def _still_valid(known: dict[str, _Known], series: Sequence[SeriesReport], stubs: Stubs) -> dict[str, _Known]:
+def _still_valid(known: dict[str, _Known], series: Sequence[SeriesReport], now: Account) -> dict[str, _Known]:
     """New instances may have new code, and a cache that has filled must not excuse the next growth."""
     kept = {}
     for one in (one for one in series if one.name in known):
-        identities = [stub.identity for stub in stubs.get(_model(one), ())]
+        identities = now.living_stubs(_model(one))
         has_filled = known[one.name].diagnosis.cause == "cache" and _reason(one) is None
         if not has_filled and (not identities or known[one.name].stub in identities):
             kept[one.name] = known[one.name]
@@ -191,7 +176,7 @@ def _reason(series: SeriesReport) -> str | None:
     return "growing" if series.sustained or (left is not None and left < NEAR_LIMIT) else None
 
 
-def _model(series: SeriesReport) -> str | None:
+def _model(series: SeriesReport) -> str:
     """The model whose stubs may hold it. A GPU's total is used where the driver names no process."""
     place = holder(series.name)
-    return place.model or (series.suspect if place.gpu and not place.role else None)
+    return place.model or (series.suspect if place.gpu and not place.role else None) or ""

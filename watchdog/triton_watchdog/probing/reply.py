@@ -36,7 +36,6 @@ class Holder(BaseModel):
 class Reading(BaseModel):
     """The stub's memory between two requests."""
 
-    time: Amount
     requests: Count
     resident: Count
     blocks: Count  # Python's allocations, about one for each object

@@ -67,14 +67,13 @@ def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | Non
             finally:
                 os.close(descriptor)
             connection.sendall(f"diagnose {seconds:.2f}\n".encode())
-            line = _read_line(connection, ALLOWED_FACTOR * seconds + ALLOWED_FOR_WALKS, stop)
+            return _parse(_read_line(connection, ALLOWED_FACTOR * seconds + ALLOWED_FOR_WALKS, stop))
     except FileNotFoundError:
         raise ProbeError(f"The model has not loaded the probe: it has no socket in {folder}.") from None
     except PermissionError:
         raise ProbeError(f"This user may not ask the probe at {path}. {HOW_TO_SHARE}") from None
     except OSError as error:
         raise ProbeError(f"The probe at {path} cannot be reached: {error.strerror or error}.") from None
-    return _parse(line)
 
 
 def _read_line(connection: socket.socket, seconds: float, stop: threading.Event | None) -> bytes:
