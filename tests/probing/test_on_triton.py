@@ -76,11 +76,23 @@ def test_arrays_can_be_resized_in_place_during_diagnoses(tmp_path):
     models = [
         cost.RESIZING,
         Model("helper", code, module="def enlarge(x):\n    y = x.copy()\n    y.resize(128)"),
+        Model(
+            "alias",
+            "self.kept.append(np.ones(50))\ny = np.ones(64)\ngrow(y, 128)",
+            module="grow = np.ndarray.resize",
+        ),
     ]
-    with ProbedTriton(tmp_path, models) as triton, Traffic(triton, {"resizing": 50, "helper": 50}) as traffic:
-        lines = {wait_for(partial(line, triton, name)).text for name in ["resizing", "helper"] * 2}
+    with (
+        ProbedTriton(tmp_path, models) as triton,
+        Traffic(triton, dict.fromkeys(triton.models, 50)) as traffic,
+    ):
+        lines = {wait_for(partial(line, triton, name)).text for name in [*triton.models] * 2}
     assert not traffic.failed, traffic.last_error
-    assert lines == {"self.kept.append(np.ones(500))", "keep(np.resize(np.ones(5), 500))"}
+    assert lines == {
+        "self.kept.append(np.ones(500))",
+        "self.kept.append(np.ones(50))",
+        "keep(np.resize(np.ones(5), 500))",
+    }
 
 
 def test_kinds_of_leak_on_the_old_triton_and_an_unload_during_a_diagnosis(tmp_path):

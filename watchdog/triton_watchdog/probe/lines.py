@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, Callable, Dict, Tuple
 
 from .census import MEMBERS, Census, Measure, Path, sizes
-from .kinds import namespace
+from .kinds import loaded, namespace
 from .model import Model
 from .places import Place, is_own_error
 
@@ -43,9 +43,12 @@ def _may_resize_an_array(frame: Any) -> bool:
 
     That frees nothing later, but `ndarray.resize` counts its own references. `cv2.resize` is no method.
     """
-    if sys.version_info >= (3, 12) or "resize" not in frame.f_code.co_names:
+    if sys.version_info >= (3, 12):
         return False
-    return not all(namespace(frame.f_globals.get(name)) for name in _owners_of_resize(frame.f_code))
+    if (array := loaded("numpy", "ndarray")) and sys.getrefcount(vars(array).get("resize")) > 2:
+        return True  # something besides its class refers to the method, so it may be called by any name
+    owners = _owners_of_resize(frame.f_code) if "resize" in frame.f_code.co_names else ()
+    return not all(namespace(frame.f_globals.get(name)) for name in owners)
 
 
 @functools.lru_cache(64)
