@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.waiting import wait_for
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import HostSample, ModelStats, Observation, Process, TritonSample, Usage
 from triton_watchdog.core.units import GIB, MIB
@@ -30,7 +31,7 @@ def stub(model, number, memory_bytes=MIB):
 
 
 def answer(name=None, requests=10, **more):
-    readings = [{"time": n, "requests": n * requests, "resident": 0, "blocks": 0} for n in range(7)]
+    readings = [{"requests": n * requests, "resident": 0, "blocks": 0} for n in range(7)]
     holder = {"name": name, "type": "list", "items": 9, "host_gained": MIB, "host_held": 9 * MIB, **more}
     return (
         json.dumps({"protocol": 1, "readings": readings, "holders": [holder] * bool(name)}).encode() + b"\n"
@@ -39,8 +40,9 @@ def answer(name=None, requests=10, **more):
 
 class Probes:
     def __init__(self, folder, stack):
-        self.folder, self._stack, self.stubs, self._asked = folder, stack, [], queue.SimpleQueue()
+        self.folder, self._stack, self.stubs, self.asked = folder, stack, [], queue.SimpleQueue()
         self.prober, self.time, self.container, self.requests = Prober(folder, CONFIRM_AFTER), 0, None, None
+        self._account = Account(Observation(0))
 
     def add(self, process):
         listener, folder = (
@@ -49,6 +51,7 @@ class Probes:
         )
         listener.bind(f"/proc/self/fd/{folder}/{socket_path(self.folder, process).name}")
         os.close(folder)
+        socket_path(self.folder, process).chmod(0o600)
         listener.listen()
         self._stack.callback(listener.shutdown, socket.SHUT_RDWR)
         self.stubs.append(process)
@@ -56,7 +59,7 @@ class Probes:
         def accept():
             with suppress(OSError):
                 while True:
-                    self._asked.put((process, listener.accept()[0]))
+                    self.asked.put((process, listener.accept()[0]))
 
         threading.Thread(target=accept, daemon=True).start()
         return process
@@ -79,7 +82,7 @@ class Probes:
 
     def reply(self, content):
         """Answers the question under way. Returns who was asked, and for how many seconds."""
-        process, connection = self._asked.get(timeout=60)
+        process, connection = self.asked.get(timeout=60)
         with connection, suppress(BrokenPipeError):
             seconds = float(connection.recv(64).split()[1])
             asking = [thread for thread in threading.enumerate() if thread.name == "probe"]
@@ -95,7 +98,8 @@ class Probes:
     def _update(self):
         stats = self.requests and {"a": ModelStats(self.requests, 0, 0)}
         host = HostSample(None, tuple(self.stubs), container=self.container)
-        self.prober.update(Observation(self.time, host, triton=TritonSample(None, stats)), self._series)
+        self._account = self._account.after(Observation(self.time, host, triton=TritonSample(None, stats)))
+        self.prober.update(self._account, self._series)
 
 
 @pytest.fixture
@@ -219,6 +223,16 @@ def test_a_bad_answer_is_reported(probes, content, words):
     probes.reply(content)
     found = probes.diagnosis("a")
     assert found.cause == "unknown" and words in found.problem
+
+
+def test_the_probe_of_release_0_1_is_not_asked_and_the_finding_says_how_to_upgrade(probes, tmp_path):
+    """It opened its socket to every user, and its diagnosis could fail requests."""
+    old = probes.add(stub("a", 1))
+    socket_path(tmp_path, old).chmod(0o666)
+    probes.update(a="leak")
+    assert "`triton-watchdog probe`" in wait_for(lambda: probes.diagnosis("a"), every=0.05).problem
+    assert probes.asked.empty()
+    assert models_without_probe(tmp_path, HostSample(None, (old,))) == ("a",)
 
 
 def test_a_model_without_the_probe_is_named(probes, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import stat
 import threading
 import time
 from contextlib import suppress
@@ -15,13 +16,14 @@ from triton_watchdog.core.units import KIB, MINUTE
 from triton_watchdog.probing.reply import PROTOCOL, Reply
 
 MAX_REPLY_BYTES = 64 * KIB
-# The probe may take the seconds that it is given, three times as long to wait for requests, and its walks.
+# The probe may take the seconds that it is given, three times as long to wait for requests, and its walks,
+# which a model that hogs the GIL stretches eightfold.
 ALLOWED_FACTOR, ALLOWED_FOR_WALKS = 5, 9 * MINUTE
 HOW_TO_SHARE = (
     "If Triton runs as another user, give the folder a group that the watchdog is in (`chgrp`), run "
     "`chmod g+sx` on it, and reload the models."
 )
-_REWRITE = "Write it again with this version's `triton-watchdog probe`."
+_REWRITE = "Write it again with this version's `triton-watchdog probe`, and restart Triton."
 
 
 class ProbeError(Exception):
@@ -45,11 +47,24 @@ def socket_path(folder: Path, stub: Process) -> Path:
     return folder / f"{_last_number(stub, b'NSpid', stub.pid)}-{stub.start_ticks}.sock"
 
 
+def _why_not_to_ask(status: os.stat_result, stub: Process) -> str | None:
+    if status.st_uid != _last_number(stub, b"Uid", os.getuid()):
+        return "is not the model's: another user made it."  # whose answer could silence an alert
+    if status.st_mode & stat.S_IWOTH:
+        return f"is open to every user, as in release 0.1, whose probe can fail requests. {_REWRITE}"
+    return None
+
+
 def models_without_probe(folder: Path | None, host: HostSample | None) -> tuple[str, ...]:
-    """The Python models that have an instance whose probe this user cannot reach."""
-    stubs = living_stubs(host)
-    missing = (one for one in stubs if not (folder and os.access(socket_path(folder, one), os.W_OK)))
-    return tuple(sorted({stub.model or "" for stub in missing}))
+    """The Python models that have an instance whose probe this user cannot ask."""
+
+    def can_ask(stub: Process) -> bool:
+        with suppress(OSError):
+            if folder and os.access(path := socket_path(folder, stub), os.W_OK):
+                return not _why_not_to_ask(path.lstat(), stub)
+        return False
+
+    return tuple(sorted({stub.model or "" for stub in living_stubs(host) if not can_ask(stub)}))
 
 
 def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | None = None) -> Reply:
@@ -60,9 +75,8 @@ def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | Non
             connection.settimeout(0.2)
             descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                # A stranger's answer could call a leak a bounded cache, and so silence its alert.
-                if os.fstat(descriptor).st_uid != _last_number(stub, b"Uid", os.getuid()):
-                    raise ProbeError(f"{path} is not the model's socket: another user made it.")
+                if reason := _why_not_to_ask(os.fstat(descriptor), stub):
+                    raise ProbeError(f"The probe's socket {path} {reason}")
                 connection.connect(f"/proc/self/fd/{descriptor}")  # the real path may be too long
             finally:
                 os.close(descriptor)
