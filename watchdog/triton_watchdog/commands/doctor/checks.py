@@ -14,7 +14,7 @@ from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import counted, listed
 from triton_watchdog.explain.checks.blind_sources import NO_GPU
 from triton_watchdog.explain.knowledge import ServerFacts
-from triton_watchdog.probing.sockets import living_stubs, models_without_probe
+from triton_watchdog.probing.sockets import HOW_TO_SHARE, living_stubs, models_without_probe
 from triton_watchdog.triton.repository import Repository
 
 
@@ -134,8 +134,8 @@ def probe_checks(settings: DoctorSettings, seen: Observation) -> list[Check]:
         )
         return [Check("probe", "note", f"Off. {detail}", fix)]
     fix = (
-        f"Check that Triton has {settings.probe_dir} as its TRITON_WATCHDOG_PROBE_DIR and runs as this user, and "
-        "that `triton-watchdog probe DIR` was run on the models' Python before they were loaded."
+        f"Check that Triton has {settings.probe_dir} as its TRITON_WATCHDOG_PROBE_DIR, and that this version's "
+        f"`triton-watchdog probe DIR` was run on the models' Python before they were loaded. {HOW_TO_SHARE}"
     )
     return [Check("probe", "problem", f"It cannot be reached. {detail}", fix)]
 
