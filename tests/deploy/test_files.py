@@ -29,12 +29,10 @@ DASHBOARDS = sorted((ROOT / "grafana").glob("*.json"))
 MANUAL = [ROOT / "docs" / name for name in ("api.md", "deploy.md", "runbook.md")]
 
 
-def compose(*overrides):
+def compose(*overrides, part="services"):
     files = [f"--file={DEPLOY / 'compose' / name}" for name in ("compose.yaml", *overrides)]
     environment = {"PATH": os.environ["PATH"], "MODELS": str(ROOT)}
-    return json.loads(output_of("docker-compose", *files, "config", "--format=json", env=environment))[
-        "services"
-    ]
+    return json.loads(output_of("docker-compose", *files, "config", "--format=json", env=environment))[part]
 
 
 def found_in(paths, pattern):
@@ -123,6 +121,10 @@ def test_in_compose_triton_and_the_watchdog_share_the_probes_folder():
     for service in services:
         volumes = {mount["target"]: mount["source"] for mount in service["volumes"]}
         assert volumes[service["environment"]["TRITON_WATCHDOG_PROBE_DIR"]] == "probe"
+    # The sockets get the folder's group, which must be the image's.
+    (group,) = re.findall(r"^USER \d+:(\d+)$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    options = compose(part="volumes")["probe"]["driver_opts"]["o"]
+    assert {f"gid={group}", "mode=3777"} <= set(options.split(","))
 
 
 def test_compose_can_do_without_a_gpu():

@@ -91,15 +91,17 @@ def test_the_examples_probe_is_written_where_triton_mounts_it_and_shares_a_folde
     pod = pod_of(kustomize(EXAMPLE)["Deployment"])["spec"]
     (sidecar, writer), (triton,) = pod["initContainers"], pod["containers"]
     assert (triton["name"], writer["image"]) == ("server", sidecar["image"])
-    assert command(writer["args"][0], tmp_path).returncode == 0
-    (code,) = writer["volumeMounts"]
-    assert code["mountPath"] == writer["args"][1]
+    # Each absolute path is moved below tmp_path.
+    assert command(*(f"{tmp_path}{one}" if one[0] == "/" else one for one in writer["args"])).returncode == 0
+    code, shared = writer["volumeMounts"]
     mounted = {mount["subPath"] for mount in triton["volumeMounts"] if mount["name"] == code["name"]}
-    assert mounted == {path.name for path in tmp_path.iterdir()}
+    assert mounted == {path.name for path in (tmp_path / code["mountPath"][1:]).iterdir()}
     for container in (triton, sidecar):
         (folder,) = (one["value"] for one in container["env"] if one["name"] == "TRITON_WATCHDOG_PROBE_DIR")
         volumes = {mount["mountPath"]: mount["name"] for mount in container["volumeMounts"]}
-        assert volumes[folder] == "triton-watchdog-probe"
+        assert folder.startswith(f"{shared['mountPath']}/") and volumes[shared["mountPath"]] == shared["name"]
+        assert (tmp_path / folder[1:]).stat().st_mode & 0o7777 == 0o3777
+    assert writer["securityContext"]["runAsGroup"] == sidecar["securityContext"]["runAsGroup"]
 
 
 def test_the_server_would_notice_a_mistake(apply):
