@@ -77,7 +77,8 @@ TIMER = """
             signal.setitimer(signal.ITIMER_REAL, 0.0005)
             for _ in range(100):
                 counts(self)
-            time.sleep(1)
+            for _ in range(1000):  # a signal that comes just before a sleep does not cut it short
+                time.sleep(0.001)
             notice("lost timeout", True)
         except Timeout:
             pass
@@ -89,7 +90,8 @@ def diagnosed(tmp_path, version, setup="", on_request=""):
     code = MODEL.replace("SETUP", setup).replace("ON_REQUEST", on_request)
     with BareStub(tmp_path, code, python(version)) as stub:
         for _ in range(2):
-            assert wait_for(lambda: stub.ask(0.2).holders[0].line, what="a traced request").text == LINE
+            lines = wait_for(lambda: [one.line.text for one in stub.ask(0.2).holders if one.line])
+            assert lines[0] == LINE
         noticed = stub.evaluate("dict(noticed)")
     assert stub.errors.read_text() == ""
     return noticed
