@@ -172,6 +172,27 @@ def test_a_kept_method_of_a_built_in_object_weighs_that_object(tmp_path):
     assert holder.host_gained / holder.items_gained == pytest.approx(64 * KIB, abs=KIB)
 
 
+def test_a_holder_inside_an_extensions_object_is_followed_when_each_request_replaces_that(tmp_path):
+    """As with a DataFrame. The new object has no `__dict__` yet, which moves its other parts."""
+    code = """
+    import itertools
+
+    class Table(itertools.repeat):
+        pass
+
+    class TritonPythonModel:
+        def initialize(self, args):
+            self.log = Table(b"")
+
+        def execute(self, requests):
+            setattr(self, "log", Table(next(self.log) + bytes(1000)))
+            self.log.name = 'log'
+    """
+    with BareStub(tmp_path, code) as stub:
+        (holder,) = stub.ask().holders
+    assert holder.name == "self.log" and holder.line.text.startswith("setattr(")
+
+
 def test_a_holder_deep_in_nested_layers_is_found(tmp_path):
     code = """
     class Layer:

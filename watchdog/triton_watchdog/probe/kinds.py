@@ -80,9 +80,6 @@ class Kind:
         self.size = self._size_calls()
         self.is_leaf = issubclass(cls, (*_BUFFERS, *_SCALARS)) or bool(self.array) or self.is_node
         self.is_opaque = self.name == "PyCapsule" or any(map(_is_opaque, ancestry))
-        self.members: Any = gc.get_referents if self.is_opaque and not self.tensor else None  # lists them
-        if self.container:
-            self.members = dict.values if self.container is dict else self.container.__iter__
         self.fields: dict[str, Any] = {}  # by the name of the attribute that each reads
         self.namespace: Any = None  # reads `__dict__`
         self.mapping: Any = types.MappingProxyType if issubclass(cls, type) else dict  # what that gives
@@ -95,6 +92,12 @@ class Kind:
         else:
             for one in ancestry:
                 self._add_fields(one)
+        self.members: tuple[Any, ...] = ()  # the calls that list them
+        if self.container:
+            self.members = (dict.values if self.container is dict else self.container.__iter__,)
+        elif self.is_opaque and not self.tensor:
+            # `__dict__` is listed first, but only once it has been read, so count from the other end.
+            self.members = (gc.get_referents, reversed) if self.namespace else (gc.get_referents,)
         self.may_grow = not issubclass(cls, _NOT_WALKED)
         # Libraries have a great many functions and constants, and those do not grow.
         is_constant = cls is str or cls is tuple or cls is frozenset or cls is types.FunctionType

@@ -116,13 +116,13 @@ class Place:
         return Place(repeat(None), self._kinds)
 
     def member_kinds(self, limit: int) -> Iterator[Kind]:
-        return self._kinds_in(limit, self.kind.members) if self.kind.members else iter(())
+        return self._kinds_in(limit, *self.kind.members) if self.kind.members else iter(())
 
     def member(self, index: int) -> Place:
         """Counted from the oldest."""
         if self.kind.container in (list, tuple, deque):
             return self.then((self.kind.container.__getitem__, index))
-        return self.then(self.kind.members, (islice, index, None), next)
+        return self.then(*self.kind.members, (islice, index, None), next)
 
     def referent(self, index: int) -> Place:
         return self.then(gc.get_referents, itemgetter(index))
