@@ -1,14 +1,19 @@
 """Puts a model on a real Triton to sleep with no watchdog, so that only the stand-in is under test."""
 
 import json
+import subprocess
 
 import psutil
+import pytest
 import urllib3
 from tritonclient import grpc
 
+from tests.support.triton import EXPLICIT
 from triton_watchdog.actions.sleep import eligibility, stand_in
-from triton_watchdog.core.observation import ServerProcess
+from triton_watchdog.core.observation import ServerProcess, Usage
 from triton_watchdog.triton.metrics_page import parse_metrics
+
+QUICK_LOADS = (*EXPLICIT, "--disable-auto-complete-config")  # which would start each stub twice
 
 
 def served_config(triton, model):
@@ -26,16 +31,16 @@ def server_process(triton):
 
 
 def obstacle(triton, model):
-    config, versions = served_config(triton, model), served_versions(triton, model)
+    config, shm = served_config(triton, model), psutil.disk_usage(f"/proc/{triton.pid}/root/dev/shm")
     return eligibility.obstacle(
-        config, versions, server_process(triton), triton.repository / model, triton.version
+        config, server_process(triton), triton.repository / model, triton.version, Usage(shm.used, shm.total)
     )
 
 
-def load_with(triton, model, config, files=None):
+def load_with(triton, model, config=None, files=None):
     """Over gRPC, since a load over HTTP stalls other clients."""
     with grpc.InferenceServerClient(triton.grpc_address) as client:
-        client.load_model(model, config=json.dumps(config), files=files)
+        client.load_model(model, config=config and json.dumps(config), files=files)
 
 
 def put_to_sleep(triton, model, note="note"):
@@ -44,6 +49,13 @@ def put_to_sleep(triton, model, note="note"):
     load_with(
         triton, model, *stand_in.load_request(config, served_versions(triton, model), note, arguments, labels)
     )
+
+
+def after_mounting(command):
+    """A `wrapper` for Triton, which alone sees the mount. Skips without the right to mount."""
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    return ["unshare", "--mount", "sh", "-c", f'{command} && exec "$@"', "-"]
 
 
 def is_asleep(triton, model):

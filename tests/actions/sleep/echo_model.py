@@ -30,8 +30,8 @@ class TritonPythonModel:
     def answer(self, request):
         parameters = json.loads(request.parameters())
         if "fail" in parameters:
-            code = getattr(pb_utils.TritonError, parameters["fail"], None)
-            return pb_utils.InferenceResponse([], pb_utils.TritonError("no good", *([code] if code else [])))
+            code = getattr(pb_utils.TritonError, parameters["fail"])
+            return pb_utils.InferenceResponse([], pb_utils.TritonError("no good", code))
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         seen = {
             "version": self.version,

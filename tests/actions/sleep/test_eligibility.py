@@ -4,16 +4,11 @@ from importlib import resources
 
 import pytest
 
-from triton_watchdog.actions.sleep.eligibility import obstacle
-from triton_watchdog.core.observation import ServerProcess
+from triton_watchdog.actions.sleep.eligibility import obstacle, slow_load
+from triton_watchdog.core.observation import ServerProcess, Usage
+from triton_watchdog.core.units import GIB, MIB
 
-ON_DISK = """
-backend: "onnxruntime"
-max_batch_size: 8
-input [{ name: "IN" dims: [4] }]
-dynamic_batching { max_queue_delay_microseconds: 100 }
-parameters { key: "threads" value { string_value: "1" } }
-"""
+SMALL_SHM = Usage(0, 64 * MIB)
 TENSOR = {"name": "IN", "data_type": "TYPE_FP32", "dims": [4]}
 SERVED = {
     "name": "embed",
@@ -34,23 +29,22 @@ SERVED = {
 
 @pytest.fixture
 def folder(tmp_path):
-    for name in ("embed/1", "embed/2", "backends/python", "few_backends/tensorrt"):
+    for name in ("embed", "backends/python", "few_backends/tensorrt"):
         (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "embed/config.pbtxt").write_text(ON_DISK)
     return tmp_path / "embed"
 
 
 @pytest.fixture
 def check(folder):
-    def check(changes=None, arguments=(), versions=(2,), visible=True, triton="2.51.0"):
+    def check(changes=None, arguments=(), visible=True, triton="2.51.0", shm=SMALL_SHM):
         arguments = (f"--backend-directory={folder.parent / 'backends'}", *arguments)
         server = ServerProcess(os.getpid(), 0, arguments, (), "explicit", True)
-        return obstacle(SERVED | (changes or {}), versions, server, folder if visible else None, triton)
+        return obstacle(SERVED | (changes or {}), server, folder if visible else None, triton, shm)
 
     return check
 
 
-def test_what_triton_fills_in_is_no_override(check):
+def test_an_ordinary_model_may_sleep(check):
     assert check() is None
     assert check(visible=False) is None
     assert (
@@ -67,6 +61,10 @@ def test_what_triton_fills_in_is_no_override(check):
         ({"output": [TENSOR | {"data_type": "TYPE_BF16"}]}, "tensor"),
         ({"input": [TENSOR | {"is_shape_tensor": True}]}, "tensor"),
         ({"output": [TENSOR | {"label_filename": "absent.txt"}]}, "unreadable"),
+        ({"name": "two words"}, "name"),
+        ({"name": "żółw"}, "name"),
+        ({"dynamic_batching": {"priority_queue_policy": {"1": {"max_queue_size": 2}}}}, "queue"),
+        ({"dynamic_batching": {"default_queue_policy": {"allow_timeout_override": True}}}, "queue"),
     ],
 )
 def test_models_that_would_behave_differently(check, changes, code):
@@ -80,6 +78,8 @@ def test_models_that_would_behave_differently(check, changes, code):
         ("--allow-http=false", "port_closed"),
         ("--http-restricted-api=health,inference:key=secret", "port_closed"),
         ("--reuse-http-port=1", "port_closed"),
+        ("--grpc-restricted=model-config:key=secret", "port_closed"),
+        ("--model-namesp=true", "namespacing"),
         ("--grpc-use-ssl=true", "port_closed"),
         ("--grpc-restricted-protocol=model-repository:key=secret", "port_closed"),
     ],
@@ -90,7 +90,7 @@ def test_servers_on_which_the_stand_in_would_not_work(check, argument, code):
 
 def test_a_triton_that_is_too_old(check):
     assert check(triton="2.100.0dev") is None
-    assert {check(triton=version).code for version in ("2.35.0", "2.6.0", None)} == {"old_triton"}
+    assert {check(triton=version).code for version in ("2.50.0", "2.6.0", None)} == {"old_triton"}
 
 
 def test_a_server_without_the_python_backend(check, folder):
@@ -99,45 +99,37 @@ def test_a_server_without_the_python_backend(check, folder):
     )
 
 
+def test_a_timeout_that_only_delays_a_request_is_no_obstacle(check):
+    policy = {"timeout_action": "DELAY", "default_timeout_microseconds": "100", "max_queue_size": 0}
+    assert check({"dynamic_batching": {"default_queue_policy": policy}}) is None
+
+
 @pytest.mark.parametrize(
-    "changes",
+    ("tensor", "need"),
     [
-        {"max_batch_size": 16, "dynamic_batching": {"max_queue_delay_microseconds": 100}},
-        {"parameters": {}},
-        {"input": [TENSOR | {"dims": [5]}]},
-        {"dynamic_batching": {"max_queue_delay_microseconds": 5}},
-        {"instance_group": [{"kind": "KIND_GPU", "count": 2}]},
-        {"default_model_filename": "quantised.onnx"},
-        {"response_cache": {"enable": True}},
+        ({"dims": [1024, 1024]}, 128 * MIB),
+        ({"dims": ["1024", "1024"], "data_type": "TYPE_BOOL"}, 32 * MIB),
+        ({"dims": [-1]}, 512 * MIB),
+        ({"data_type": "TYPE_STRING"}, 512 * MIB),
     ],
 )
-def test_an_override_is_named(check, changes):
-    assert f"({next(iter(changes))})" in check(changes).problem
+def test_a_batch_and_its_answer_must_fit_twice_into_dev_shm(check, tensor, need):
+    tensors = {"input": [TENSOR | tensor], "output": [TENSOR | tensor]}
+    assert check(tensors, shm=Usage(GIB - need, GIB)) is None
+    assert check(tensors, shm=Usage(GIB - need + 1, GIB)).code == "shm"
+    assert check(tensors, shm=Usage(GIB, None)) is None
+    assert (check(tensors, shm=None) is None) == (need <= 64 * MIB)
 
 
-def test_a_recycle_is_no_override_unless_it_hides_one(check):
-    def recycled(version):
-        return {
-            "parameters": SERVED["parameters"] | {"triton_watchdog_recycle": {"string_value": "1"}},
-            "version_policy": {"specific": {"versions": [version]}},
-        }
-
-    assert check(recycled(2)) is None
-    assert "(version_policy)" in check(recycled(1), versions=[1]).problem
+def test_a_wake_must_fit_the_clients_patience_and_a_shutdown():
+    assert slow_load(20, 30, []) is None
+    assert "--max-wake-time" in slow_load(20, 10, []).fix
+    assert "--exit-timeout-secs" in slow_load(40, 60, []).fix
+    assert slow_load(40, 60, ["--exit-timeout-secs", "45"]) is None
 
 
-def test_a_named_config_is_the_one_on_disk(check, folder):
-    (folder / "configs").mkdir()
-    (folder / "configs/large.pbtxt").write_text(ON_DISK.replace('"1"', '"8"'))
-    large = {"parameters": {"threads": {"string_value": "8"}}}
-    assert check(large, arguments=["--model-config-name=large"]) is None
-    assert check(large).code == "override"
-
-
-def test_labels_and_configs_that_cannot_be_read(check, folder):
+def test_labels_that_cannot_be_read(check):
     assert check({"output": [TENSOR | {"label_filename": "labels.txt"}]}, visible=False).code == "unreadable"
-    (folder / "config.pbtxt").write_text("max_batch_size: {")
-    assert check().code == "unreadable"
 
 
 def test_the_stand_in_has_the_syntax_of_python_3_8_and_does_not_import_the_watchdog():

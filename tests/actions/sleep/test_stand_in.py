@@ -18,6 +18,7 @@ from tritonclient import grpc
 from tests.support.models import ensemble, plain
 from tests.support.onnx import with_weights
 from tests.support.sleep import (
+    QUICK_LOADS,
     is_asleep,
     load_with,
     metrics_page,
@@ -26,14 +27,13 @@ from tests.support.sleep import (
     served_config,
     wake_seconds,
 )
-from tests.support.triton import CURRENT_TRITON, EXPLICIT, LEAKY_TRITON, Triton
+from tests.support.triton import Triton
 from tests.support.waiting import wait_for
 from triton_watchdog.actions.sleep import stand_in
 from triton_watchdog.core.units import MIB
 
 pytestmark = pytest.mark.e2e
 
-QUICK_LOADS = (*EXPLICIT, "--disable-auto-complete-config")  # which would start each stub twice
 ECHO_CONFIG = """
 backend: "python"
 max_batch_size: 4
@@ -91,8 +91,8 @@ def counted(triton, model, *metrics):
     )
 
 
-@pytest.fixture(scope="module", params=[CURRENT_TRITON, LEAKY_TRITON])
-def echo(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def echo(tmp_path_factory):
     root = tmp_path_factory.mktemp("echo")
     for version in "12":
         (root / "models/echo" / version).mkdir(parents=True)
@@ -100,15 +100,13 @@ def echo(request, tmp_path_factory):
     (root / "models/echo/config.pbtxt").write_text(ECHO_CONFIG)
     (root / "models/echo/labels.txt").write_text("ant\nbee\ncat\ndog\n")
     pipeline = ensemble("pipeline", "echo", max_batch_size=4)
-    with Triton(root, [pipeline], version=request.param, args=QUICK_LOADS) as triton:
+    with Triton(root, [pipeline], args=QUICK_LOADS) as triton:
         yield triton
 
 
 def varied_requests(triton):
     http, rpc = partial(over_http, triton, "echo"), partial(over_grpc, triton, "echo")
-    parameters = {"word": "naïve", "count": 2**40, "flag": False}
-    if triton.version == CURRENT_TRITON:
-        parameters |= {"temperature": 0.7, "whole": 1.0}
+    parameters = {"word": "naïve", "count": 2**40, "flag": False, "temperature": 0.7, "whole": 1.0}
     text = np.array([[b"", b"\xff\x00", "żółw".encode()]], object)
     classes = [{"name": "OUT", "parameters": {"classification": 2}}]
     return [
@@ -147,10 +145,9 @@ def test_clients_get_the_same_answers_and_cause_one_load(echo):
         wait_for(loads.read_text, what="the load to begin")
         held = time.monotonic()
         answers += [pool.submit(request) for request in requests[1:]]
-        if echo.version == CURRENT_TRITON:  # the stand-in of version 1 takes one or both of its requests
-            queued = partial(counted, echo, "echo", "nv_inference_pending_request_count")
-            wait_for(lambda: queued() >= len(requests) - 3, what="the requests to queue")
-        time.sleep(1)  # that every request met the stand-in is checked below
+        queued = partial(counted, echo, "echo", "nv_inference_pending_request_count")
+        # The stand-in of each version has taken one.
+        wait_for(lambda: queued() == len(requests) - 2, what="the requests to queue")
         held = time.monotonic() - held
         hold.unlink()
 
@@ -182,7 +179,7 @@ def test_a_failed_wake_tells_the_client_and_the_statistics_and_is_tried_again(ec
     assert not is_asleep(echo, "echo") and over_http(echo, "echo") == awake
 
 
-def test_an_onnx_model_gives_back_its_memory_and_overrides_are_told_from_what_triton_fills_in(tmp_path):
+def test_an_onnx_model_gives_back_its_memory_and_wakes_with_the_config_that_it_had(tmp_path):
     models = [with_weights("embed", mib=100), with_weights("bare", mib=0), ensemble("pipeline", "embed")]
     with Triton(tmp_path, models, args=["--model-control-mode=explicit"]) as triton:
         (triton.repository / "bare/config.pbtxt").unlink()
@@ -190,11 +187,11 @@ def test_an_onnx_model_gives_back_its_memory_and_overrides_are_told_from_what_tr
         assert obstacle(triton, "bare") is None
         bare = served_config(triton, "bare")
         load_with(triton, "bare", bare | {"instance_group": [{"kind": "KIND_CPU", "count": 3}]})
-        assert "(instance_group)" in obstacle(triton, "bare").problem
+        overridden = served_config(triton, "bare")
+        put_to_sleep(triton, "bare")
+        triton.infer("bare")
+        assert served_config(triton, "bare") == overridden != bare
         triton.load("pipeline")
-        recycled = served_config(triton, "embed") | {"version_policy": {"specific": {"versions": [1]}}}
-        recycled["parameters"]["triton_watchdog_recycle"] = {"string_value": "1"}
-        load_with(triton, "embed", recycled)
         assert obstacle(triton, "embed") is None
         requests = [
             request
@@ -206,6 +203,7 @@ def test_an_onnx_model_gives_back_its_memory_and_overrides_are_told_from_what_tr
         ] * 2
         awake, server = at_once(requests), psutil.Process(triton.pid)
         assert {status for status, _ in awake} == {200, "OK"}
+        wait_for(lambda: not server.children(), what="the first stand-in to end")
         loaded = server.memory_info().rss
 
         put_to_sleep(triton, "embed")

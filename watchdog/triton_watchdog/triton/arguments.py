@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 
+# Whole options, though others begin with them.
+_NO_ABBREVIATIONS = ("--", "--grpc-use-ssl", "--grpc-max-connection-age", "--rate-limit")
+
 
 def option_values(arguments: Sequence[str], *names: str) -> list[str]:
     """Every value given as `--name=value` or `--name value`."""
     values: list[str] = []
     for place, argument in enumerate(arguments):
         name, equals, value = argument.partition("=")
-        if name in names:
+        if _means(name, *names):
             values += [value] if equals else arguments[place + 1 : place + 2]
     return values
 
@@ -24,7 +27,7 @@ def is_on(arguments: Sequence[str], name: str) -> bool:
 
 
 def repositories(arguments: Sequence[str]) -> list[str]:
-    return option_values(arguments, "--model-repository", "--model-store", "--model-repo")
+    return option_values(arguments, "--model-repository", "--model-store")
 
 
 def without_keys(arguments: Sequence[str]) -> tuple[str, ...]:
@@ -33,6 +36,12 @@ def without_keys(arguments: Sequence[str]) -> tuple[str, ...]:
     for place, argument in enumerate(arguments):
         name, equals, _ = argument.partition("=")
         at = place if equals else place + 1
-        if name in ("--http-restricted-api", "--grpc-restricted-protocol") and at < len(hidden):
+        if _means(name, "--http-restricted-api", "--grpc-restricted-protocol") and at < len(hidden):
             hidden[at] = re.sub(r"(:[^=]*=).*", r"\1[hidden]", hidden[at])
     return tuple(hidden)
+
+
+def _means(written: str, *names: str) -> bool:
+    """Triton accepts any beginning of an option's name, and does not start if that is ambiguous."""
+    may_be_short = written.startswith("--") and written not in _NO_ABBREVIATIONS
+    return written in names or (may_be_short and any(name.startswith(written) for name in names))

@@ -1,18 +1,22 @@
 """Why a model cannot sleep without its clients noticing."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from triton_watchdog.actions.sleep.overrides import overridden_fields
 from triton_watchdog.actions.sleep.stand_in import read_labels
-from triton_watchdog.core.observation import ModelConfig, ServerProcess
+from triton_watchdog.core.observation import ModelConfig, ServerProcess, Usage
+from triton_watchdog.core.units import MIB, format_duration, format_size
 from triton_watchdog.triton.arguments import is_on, option, option_values
-from triton_watchdog.triton.model_config import is_ensemble
+from triton_watchdog.triton.model_config import is_ensemble, section
 
-OLDEST_TRITON = (2, 36)  # the oldest on which the stand-in has been tested
+OLDEST_TRITON = (2, 51)  # the oldest on which the stand-in has been tested
+PLAIN_NAME = re.compile(r"[\w.,:@+=-]+", re.ASCII)  # means nothing to a shell, or in a URL
+DOCKERS_SHM_BYTES = 64 * MIB
+UNSIZED_BYTES = 128 * MIB  # allowed for a request, and again for an answer, whose size the config leaves open
 LEAVE_AWAKE = "Leave it out of --allow-model, or use --unload-idle-after if its clients load it themselves."
 
 
@@ -24,17 +28,36 @@ class Obstacle(NamedTuple):
 
 def obstacle(
     config: ModelConfig,
-    versions: Sequence[int],
     server: ServerProcess,
     folder: Path | None,
     triton_version: str | None,
+    shm: Usage | None,
 ) -> Obstacle | None:
-    """`config` is the whole served config. Without the model's `folder`, an override goes unnoticed."""
+    """`config` is the whole served config, and `shm` is Triton's /dev/shm."""
     return (
         next(_in_server(server, triton_version), None)
         or next(_in_config(config), None)
-        or next(_in_files(config, versions, server, folder), None)
+        or next(_in_queue(config), None)
+        or _in_shm(config, shm)
+        or _in_files(config, folder)
     )
+
+
+def slow_load(seconds: float, max_wake_time: float, server_arguments: Sequence[str]) -> Obstacle | None:
+    """A wake must also end within the time that Triton gives its requests after SIGTERM."""
+    exit_timeout = int(option(server_arguments, "--exit-timeout-secs", "30"))
+    for flag, limit, fix in (
+        ("--max-wake-time", max_wake_time, "Raise --max-wake-time if its clients can wait that long."),
+        (
+            "Triton's --exit-timeout-secs",
+            exit_timeout,
+            "Raise Triton's --exit-timeout-secs, and its grace period, so that a wake can outlast a shutdown.",
+        ),
+    ):
+        if seconds > limit:
+            problem = f"it takes {format_duration(seconds)} to load, and {flag} is {format_duration(limit)}"
+            return Obstacle("slow", problem, fix)
+    return None
 
 
 def _in_server(server: ServerProcess, triton_version: str | None) -> Iterator[Obstacle]:
@@ -42,8 +65,8 @@ def _in_server(server: ServerProcess, triton_version: str | None) -> Iterator[Ob
     if tuple(map(int, re.findall(r"\d+", triton_version or ""))) < OLDEST_TRITON:
         yield Obstacle(
             "old_triton",
-            f"Triton's version is {triton_version or 'unknown'}, and the stand-in needs 2.36 or later",
-            "Upgrade to Triton 2.36 (container 23.07) or later, or use --unload-idle-after.",
+            f"Triton's version is {triton_version or 'unknown'}, and the stand-in needs 2.51 or later",
+            "Upgrade to Triton 2.51 (container 24.10) or later, or use --unload-idle-after.",
         )
     if _lacks_python_backend(server):
         yield Obstacle(
@@ -74,6 +97,7 @@ def _flags_that_close_ports(arguments: Sequence[str]) -> Iterator[str]:
     for name, needed in (
         ("--http-restricted-api", "inference"),
         ("--grpc-restricted-protocol", "model-repository"),
+        ("--grpc-restricted-protocol", "model-config"),
     ):
         if any(needed in value.partition(":")[0].split(",") for value in option_values(arguments, name)):
             yield f"{name}={needed}"
@@ -82,6 +106,12 @@ def _flags_that_close_ports(arguments: Sequence[str]) -> Iterator[str]:
 def _in_config(config: ModelConfig) -> Iterator[Obstacle]:
     if is_ensemble(config):
         yield Obstacle("ensemble", "it is an ensemble, which holds no memory", "Allow its steps to sleep.")
+    if not PLAIN_NAME.fullmatch(config["name"]):
+        yield Obstacle(
+            "name",
+            "the Python backend would pass its name to a shell, and never finish loading the stand-in",
+            "Rename it, with only letters, digits and . , : @ + = - _",
+        )
     if "sequence_batching" in config:
         yield Obstacle("sequences", "it keeps state between the requests of a sequence")
     if config.get("model_transaction_policy", {}).get("decoupled"):
@@ -93,27 +123,61 @@ def _in_config(config: ModelConfig) -> Iterator[Obstacle]:
             yield Obstacle("tensor", f"its tensor `{tensor['name']}` is of a kind that only TensorRT accepts")
 
 
-def _in_files(
-    config: ModelConfig, versions: Sequence[int], server: ServerProcess, folder: Path | None
-) -> Iterator[Obstacle]:
-    config_name = option(server.arguments, "--model-config-name", "")
+def _in_queue(config: ModelConfig) -> Iterator[Obstacle]:
+    """The requests that wait for the load delay those that come after it, however slowly they are passed on."""
+    batching = section(config, "dynamic_batching")
+    for policy in (
+        section(batching, "default_queue_policy"),
+        *section(batching, "priority_queue_policy").values(),
+    ):
+        limits = ["max_queue_size"]
+        if policy.get("timeout_action", "REJECT") == "REJECT":
+            limits += ["default_timeout_microseconds", "allow_timeout_override"]
+        for limit in (name for name in limits if int(policy.get(name, 0))):
+            yield Obstacle(
+                "queue", f"its queue has `{limit}`, and would reject requests while a wake's backlog clears"
+            )
+
+
+def _in_shm(config: ModelConfig, shm: Usage | None) -> Obstacle | None:
+    """The stand-in's region holds a request and an answer. It grows by a whole tensor, so half of it may be waste."""
+    batch = max(config.get("max_batch_size", 0), 1)
+    need = 2 * sum(_most_bytes(config.get(side, ()), batch) for side in ("input", "output"))
+    if shm and shm.limit_bytes is None:
+        return None
+    free = shm.limit_bytes - shm.used_bytes if shm and shm.limit_bytes else DOCKERS_SHM_BYTES
+    if need <= free:
+        return None
+    room = f"{format_size(free)} is free" if shm else "the watchdog cannot see how much is free"
+    return Obstacle(
+        "shm",
+        f"the requests that wake it need {format_size(need)} of /dev/shm, and {room}",
+        "Give Triton a larger /dev/shm (Docker: --shm-size; Kubernetes: an emptyDir with medium: Memory), "
+        "and share it with the watchdog.",
+    )
+
+
+def _most_bytes(tensors: Sequence[dict[str, Any]], batch: int) -> int:
+    sized, unsized = 0, 0
+    for tensor in tensors:
+        dims, bits = [int(size) for size in tensor["dims"]], re.sub(r"\D", "", tensor["data_type"])
+        if -1 in dims or tensor["data_type"] == "TYPE_STRING":
+            unsized = UNSIZED_BYTES
+        else:
+            sized += batch * math.prod(dims) * int(bits or 8) // 8
+    return sized + unsized
+
+
+def _in_files(config: ModelConfig, folder: Path | None) -> Obstacle | None:
     try:
         read_labels(config, folder)
-        fields = overridden_fields(config, versions, folder, config_name) if folder else []
-    except (OSError, ValueError) as error:
-        yield Obstacle(
+    except OSError as error:
+        return Obstacle(
             "unreadable",
-            f"its config or label files cannot be read ({getattr(error, 'strerror', None) or error})",
+            f"its label files cannot be read ({error.strerror})",
             "Mount the model repository for the watchdog, read-only, and name it with --model-repository.",
         )
-        return
-    if fields:
-        yield Obstacle(
-            "override",
-            f"it is served with another config than the one on disk ({', '.join(fields)}), "
-            "and waking would load the one on disk",
-            "Put the served settings in its config.pbtxt, then load it without a config.",
-        )
+    return None
 
 
 def _lacks_python_backend(server: ServerProcess) -> bool:

@@ -1,6 +1,7 @@
 """Builds the load request that swaps a model for its stand-in, and recognises a stand-in afterwards."""
 
 import errno
+import json
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 
 from triton_watchdog.core.observation import ModelConfig
 from triton_watchdog.core.units import MIB
-from triton_watchdog.triton.arguments import option
-from triton_watchdog.triton.model_config import STAND_IN_PARAMETER
+from triton_watchdog.triton.arguments import option, repositories
+from triton_watchdog.triton.model_config import STAND_IN_PARAMETER, instance_count, parameters, section
 
 COST_BYTES = 42 * MIB  # of host memory, for each served version
-# This is also in stand_in_model.py, which only Triton can import.
-ADDRESS_PARAMETER = "triton_watchdog_{}_address"
+WAKE_PARAMETER = "triton_watchdog_wake"
+# A folder that only the stand-in has. A config that names it cannot load the model, and Triton's error quotes it.
+OWN_FOLDER = "THE_MODEL_IS_ASLEEP__send_it_a_request_then_get_its_config_again"
+# Triton would apply these to the stand-in.
+MODELS_OWN_PARAMETERS = ("EXECUTION_ENV_PATH", "FORCE_CPU_ONLY_INPUT_TENSORS", "TRITON_BATCH_STRATEGY_PATH")
+MOST_CONNECTIONS = 64
 
 
 def load_request(
@@ -24,28 +29,42 @@ def load_request(
     labels: Mapping[str, bytes],
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The `config` and `files` to load under the model's name. `labels` comes from `read_labels`."""
-    parameters = {STAND_IN_PARAMETER: note}
-    for service, default_port in (("http", "8000"), ("grpc", "8001")):
-        host = option(server_arguments, f"--{service}-address", "0.0.0.0")
-        port = option(server_arguments, f"--{service}-port", default_port)
-        parameters[ADDRESS_PARAMETER.format(service)] = f"{host}:{port}"
+    # The other parameters stay under their own names, by which clients find them and secrets are told.
+    shown = {key: value for key, value in parameters(config).items() if key not in MODELS_OWN_PARAMETERS}
+    withheld = {key: value for key, value in section(config, "parameters").items() if key not in shown}
+    shown[WAKE_PARAMETER] = json.dumps({**config, "parameters": withheld})
+    shown |= {STAND_IN_PARAMETER: note, "EXECUTION_ENV_PATH": f"$$TRITON_MODEL_DIRECTORY/{OWN_FOLDER}"}
+    files = {
+        "orders.json": json.dumps(_orders(config, versions, server_arguments)).encode(),
+        f"{OWN_FOLDER}/bin/activate": b"# The stand-in runs in the backend's own Python.\n",
+    }
+    outputs = []
+    for place, tensor in enumerate(config.get("output", ())):
+        outputs.append(_as_clients_see(tensor) | {"label_filename": f"{OWN_FOLDER}/{place}"})
+        files[f"{OWN_FOLDER}/{place}"] = labels.get(tensor.get("label_filename"), b"\n")
+    code = resources.files(__package__).joinpath("stand_in_model.py").read_bytes()
+    files |= {f"{version}/model.py": code for version in versions}
     stand_in = {
         "name": config["name"],
         "backend": "python",
         "max_batch_size": config.get("max_batch_size", 0),
         "input": [_as_clients_see(tensor) for tensor in config.get("input", ())],
-        "output": [_as_clients_see(tensor) for tensor in config.get("output", ())],
+        "output": outputs,
         "version_policy": {"specific": {"versions": list(versions)}},
         "instance_group": [{"kind": "KIND_CPU", "count": 1}],
         "metric_tags": config.get("metric_tags", {}),
-        "parameters": {key: {"string_value": value} for key, value in parameters.items()},
+        "parameters": {key: {"string_value": value} for key, value in shown.items()},
     }
-    if "dynamic_batching" in config:
-        # Without the model's queue limits, which would reject the requests that wait for the load.
-        stand_in["dynamic_batching"] = {}
-    code = resources.files(__package__).joinpath("stand_in_model.py").read_bytes()
-    files = {f"{version}/model.py": code for version in versions} | dict(labels)
     return stand_in, {f"file:{path}": content for path, content in files.items()}
+
+
+def wake_config(stand_in: ModelConfig) -> dict[str, Any] | None:
+    """Loads the model as it was served, in no other version. None for the stand-in of an earlier release."""
+    if (text := parameters(stand_in).get(WAKE_PARAMETER)) is None:
+        return None
+    config, added = json.loads(text), (WAKE_PARAMETER, STAND_IN_PARAMETER, *MODELS_OWN_PARAMETERS)
+    config["parameters"] |= {key: value for key, value in stand_in["parameters"].items() if key not in added}
+    return {**config, "version_policy": stand_in["version_policy"]}
 
 
 def read_labels(config: ModelConfig, folder: Path | None) -> dict[str, bytes]:
@@ -60,8 +79,27 @@ def read_labels(config: ModelConfig, folder: Path | None) -> dict[str, bytes]:
 
 def note(config: ModelConfig) -> str | None:
     """What `load_request` was given, if this config is a stand-in's."""
-    marker = config.get("parameters", {}).get(STAND_IN_PARAMETER)
-    return None if marker is None else str(marker.get("string_value", ""))
+    return parameters(config).get(STAND_IN_PARAMETER)
+
+
+def _orders(config: ModelConfig, versions: Sequence[int], arguments: Sequence[str]) -> dict[str, Any]:
+    """What stand_in_model.py needs to know."""
+
+    def address(service: str, default_port: str) -> tuple[str, int]:
+        host = option(arguments, f"--{service}-address", "0.0.0.0")
+        return host.strip("[]"), int(option(arguments, f"--{service}-port", default_port))
+
+    batch = max(config.get("max_batch_size", 0), 1) if "dynamic_batching" in config else 1
+    return {
+        "config": config,
+        "versions": list(versions),
+        "repositories": repositories(arguments),
+        "http": address("http", "8000"),
+        "grpc": address("grpc", "8001"),
+        "most_http_bytes": int(option(arguments, "--http-max-input-size", str(64 * MIB))),
+        # For each instance, a batch at work and the next one waiting.
+        "connections": min(2 * batch * max(instance_count(config), 1), MOST_CONNECTIONS),
+    }
 
 
 def _as_clients_see(tensor: Mapping[str, Any]) -> dict[str, Any]:
