@@ -14,6 +14,7 @@ from triton_watchdog.core.errors import SourceError
 from triton_watchdog.core.http import HttpError
 from triton_watchdog.core.observation import Engine, MetricsSample, ModelStats, Usage
 from triton_watchdog.core.text import decode
+from triton_watchdog.triton import custom_metrics
 from triton_watchdog.triton.client import http_client, unreachable
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ def parse_metrics(page: bytes) -> MetricsSample:
         tokens = sum(values[name][model] for name in VLLM_TOKENS)
         engines[model] = Engine(tokens, values[VLLM_WAITING][model], counts_on_arrival=True)
     pending, wakes, loads = (dict(values[name]) for name in (PENDING, WAKE_SECONDS, LOAD_SECONDS))
-    return MetricsSample(pending or None, gpus, engines, wakes, loads)
+    return MetricsSample(pending or None, gpus, engines, wakes, loads, custom_metrics.on_page(page))
 
 
 def parse_statistics(page: bytes) -> dict[str, ModelStats]:

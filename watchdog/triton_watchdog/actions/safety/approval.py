@@ -1,5 +1,6 @@
 """The checks that all actions share, made on a fresh account just before the call."""
 
+from triton_watchdog.actions import preflight
 from triton_watchdog.actions.control import Control
 from triton_watchdog.actions.job import Job, NotNow, Proposal, Refusal, Served
 from triton_watchdog.actions.triggers import Situation
@@ -29,6 +30,8 @@ def approve(now: Situation, control: Control, proposal: Proposal) -> Job:
     if not account.versions(model):
         fix = "Put it in a model repository, or leave it out of --allow-model."
         raise Refusal("not_listed", "it is in no model repository, so it could not be loaded again", fix)
+    if proposal.action != "unload":
+        preflight.check_reload(account, model)
     try:
         config = control.client.config(model)
     except (HttpError, TritonError):

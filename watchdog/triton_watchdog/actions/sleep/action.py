@@ -8,14 +8,14 @@ from pathlib import Path
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.limits import HOST
 from triton_watchdog.actions import triggers
-from triton_watchdog.actions.execution import Execution, called_off, interrupted
+from triton_watchdog.actions.execution import LOG_FIX, Execution, called_off, interrupted
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result, Served
 from triton_watchdog.actions.safety import room, unchanged
 from triton_watchdog.actions.sleep import eligibility, stand_in
 from triton_watchdog.actions.sleep.sleepers import Note
 from triton_watchdog.actions.triggers import Situation
-from triton_watchdog.config.daemon import Settings
-from triton_watchdog.core.units import MIB, format_duration
+from triton_watchdog.core.observation import ModelConfig
+from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import sentences
 from triton_watchdog.triton.model_config import backend
 
@@ -34,7 +34,7 @@ def plan(now: Situation, job: Job) -> Job:
     assert account.host.server
     served, version = job.served, account.triton.version
     if found := eligibility.obstacle(
-        served.config, served.versions, account.host.server, _folder(account, model), version
+        served.config, account.host.server, _folder(account, model), version, account.host.shm
     ):
         raise Refusal(*found)
     digest = unchanged.verify(settings, account, model, proof)
@@ -49,10 +49,8 @@ def plan(now: Situation, job: Job) -> Job:
             room.check(account, model, need)
         except Refusal:
             seconds = (proof.file_bytes or 0) / LOADED_PER_SECOND
-    if seconds is not None and seconds > settings.max_wake_time:
-        raise Refusal(
-            "slow", _too_slow(settings, seconds), "Raise --max-wake-time if its clients can wait that long."
-        )
+    if found := eligibility.slow_load(seconds or 0, settings.max_wake_time, account.host.server.arguments):
+        raise Refusal(*found)
     size = account.size_of(model)
     grown = {name: held - stand_ins * (name == HOST) for name, held in size.items()}
     return replace(job, digest=digest, need=need, size=size, grown=grown, load_seconds=seconds)
@@ -65,9 +63,13 @@ def run(execution: Execution) -> Result:
         if not execution.after_interruption(has_stubs=has_stubs).is_asleep(model):
             raise interrupted()
     else:
+        config = execution.job.served.config  # without what timing a load adds
         account = account if execution.job.load_seconds is not None else _time_a_load(execution, account)
-        error = execution.replace_model(account, *_stand_in(execution.job, account))
+        error = execution.replace_model(account, *_stand_in(execution.job, config, account))
         account = execution.look()
+        if error and account.serves(model) and not account.is_asleep(model):
+            detail = f"its stand-in did not start. {error.problem}. The model is still served"
+            return Result("failed", detail, LOG_FIX, may_still_run=not error.answered)
         if error or not account.serves(model):
             execution.require_loaded(account, error)
     result = execution.measure(lambda now: now.is_asleep(model))
@@ -84,29 +86,28 @@ def _time_a_load(execution: Execution, account: Account) -> Account:
     config = {**job.served.config, **account.config(job.model)}
     stubs = list({*job.old_stubs, *account.living_stubs(job.model)})
     execution.update(served=Served(config, job.served.versions), old_stubs=stubs, load_seconds=seconds)
-    if seconds > execution.settings.max_wake_time:
-        raise called_off(_too_slow(execution.settings, seconds))
+    assert account.host.server
+    if found := eligibility.slow_load(
+        seconds, execution.settings.max_wake_time, account.host.server.arguments
+    ):
+        raise called_off(found.problem)
     if account.queued(job.model) or ((stats := account.stats(job.model)) and stats.requests):
         raise called_off("it is no longer idle")
     return account
 
 
-def _stand_in(job: Job, account: Account) -> tuple[dict[str, object], dict[str, bytes]]:
+def _stand_in(job: Job, config: ModelConfig, account: Account) -> tuple[dict[str, object], dict[str, bytes]]:
     assert account.host.server
-    config, versions = job.served.config, job.served.versions
     need = {name: min(size, job.need.get(name, size) / room.MARGIN) for name, size in job.size.items()}
     paths = unchanged.outside_paths(config)
     note = Note(job.time, backend(config), job.size, need, job.load_seconds, job.digest, paths)
     labels = stand_in.read_labels(config, _folder(account, job.model))
-    return stand_in.load_request(config, versions, note.text(), account.host.server.arguments, labels)
+    return stand_in.load_request(
+        config, job.served.versions, note.text(), account.host.server.arguments, labels
+    )
 
 
 def _folder(account: Account, model: str) -> Path | None:
     with suppress(OSError):
         return unchanged.folder(account.host.server, model)
     return None
-
-
-def _too_slow(settings: Settings, seconds: float) -> str:
-    limit = format_duration(settings.max_wake_time)
-    return f"it takes {format_duration(seconds)} to load, and --max-wake-time is {limit}"

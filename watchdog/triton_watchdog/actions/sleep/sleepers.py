@@ -139,7 +139,8 @@ class Sleepers:
             if not (served := control.served(model)) or stand_in.note(served.config) is None:
                 raise NotNow
 
-        if error := control.load(model, None, None, account.host.server, still_asleep):
+        config = stand_in.wake_config(account.config(model))
+        if error := control.load(model, config, None, account.host.server, still_asleep):
             self._wake_errors = {**self._wake_errors, model: error.problem.rstrip(".")}
 
     def describe(self, models: Sequence[ModelStatus], account: Account) -> tuple[ModelStatus, ...]:
@@ -175,7 +176,7 @@ class Sleepers:
                 )
             if (watch := self._files.get(model)) and watch.since == note.since and watch.changed:
                 what = f"The files of `{model}` have changed while it sleeps ({watch.changed})"
-                summary = f"{what}. Its next request deploys them."
+                summary = f"{what}. Its next request deploys edits to its served versions."
                 remedy = f"Load `{model}` now to check the change, or put the old files back."
                 yield Finding(
                     f"sleep_at_risk:files:{model}",
