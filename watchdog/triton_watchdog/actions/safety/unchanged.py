@@ -14,7 +14,7 @@ from triton_watchdog.actions.safety import files
 from triton_watchdog.actions.safety.proofs import Proof
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.recycle import recycle_command
-from triton_watchdog.core.observation import ModelConfig, ServerProcess
+from triton_watchdog.core.observation import ModelConfig, Process, ServerProcess
 from triton_watchdog.triton.model_config import parameters
 
 START_SLACK = 0.05  # start times come in ticks, and no process reads a model this soon
@@ -126,10 +126,16 @@ def _in_reach(account: Account, path: str) -> Path:
     return Path(theirs + path if os.access(theirs, os.X_OK) else path)
 
 
+def _own_stubs(account: Account, model: str) -> list[Process]:
+    """Without those of the copy before it, or of its stand-in, that have not ended yet."""
+    load, stubs = account.loads[model], sorted(account.stubs(model), key=lambda stub: stub.start_ticks)
+    return [stub for stub in stubs if stub.identity in load.stubs][-load.instances :] or stubs
+
+
 def _loaded_from_elsewhere(account: Account, model: str) -> str | None:
     if account.config(model).get("model_repository_agents", {}).get("agents"):
         return "a repository agent supplies them"
-    for stub in account.stubs(model):
+    for stub in _own_stubs(account, model):
         with suppress(psutil.Error, IndexError):
             if model not in Path(psutil.Process(stub.pid).cmdline()[1]).parts:
                 return "it runs from a copy that was uploaded or downloaded"
@@ -138,7 +144,7 @@ def _loaded_from_elsewhere(account: Account, model: str) -> str | None:
 
 def _load_began(account: Account, model: str) -> float:
     """The latest time that is known not to be after the served copy was loaded."""
-    if stubs := account.stubs(model):
+    if stubs := _own_stubs(account, model):
         return _wall_time(min(stub.start_ticks for stub in stubs))
     server, load = account.host.server, account.loads[model]
     # A script that fetches models and then execs Triton passes on its own start time. The threads have the true one.
