@@ -8,6 +8,7 @@ import pytest
 import urllib3
 from tritonclient import grpc
 
+from tests.support.models import ensemble
 from tests.support.triton import EXPLICIT
 from triton_watchdog.actions.sleep import eligibility, stand_in
 from triton_watchdog.core.observation import ServerProcess, Usage
@@ -30,11 +31,15 @@ def server_process(triton):
     return ServerProcess(triton.pid, 0, arguments, (str(triton.repository),), "explicit", True)
 
 
+def pinned_ensemble(name, *steps, **options):
+    """One whose steps may sleep."""
+    return ensemble(name, *steps, config="version_policy { specific { versions: [1] } }", **options)
+
+
 def obstacle(triton, model):
     config, shm = served_config(triton, model), psutil.disk_usage(f"/proc/{triton.pid}/root/dev/shm")
-    return eligibility.obstacle(
-        config, server_process(triton), triton.repository / model, triton.version, Usage(shm.used, shm.total)
-    )
+    server, folder = server_process(triton), triton.repository / model
+    return eligibility.obstacle(config, {}, server, folder, triton.version, Usage(shm.used, shm.total))
 
 
 def load_with(triton, model, config=None, files=None):

@@ -119,6 +119,7 @@ class Case:
         }
         return {
             "platform": "ensemble",
+            "version_policy": {"specific": {"versions": [1]}},
             "max_batch_size": self.batch,
             "input": inputs,
             "output": outputs,

@@ -60,6 +60,8 @@ def test_a_sleeping_model_answers_as_an_awake_one(triton, case):
     if case.is_staged:
         folder = triton.repository / case.name
         shutil.copytree(folder / str(case.versions[-1]), folder / "9")
+        if case.ensemble:
+            (triton.repository / case.ensemble / "9").mkdir()
 
     assert answers(triton, case) == awake
 

@@ -4,6 +4,7 @@ from importlib import resources
 
 import pytest
 
+from triton_watchdog.actions.job import Served
 from triton_watchdog.actions.sleep.eligibility import obstacle, slow_load
 from triton_watchdog.core.observation import ServerProcess, Usage
 from triton_watchdog.core.units import GIB, MIB
@@ -36,10 +37,12 @@ def folder(tmp_path):
 
 @pytest.fixture
 def check(folder):
-    def check(changes=None, arguments=(), visible=True, triton="2.51.0", shm=SMALL_SHM):
+    def check(changes=None, arguments=(), visible=True, triton="2.51.0", shm=SMALL_SHM, over=None):
         arguments = (f"--backend-directory={folder.parent / 'backends'}", *arguments)
         server = ServerProcess(os.getpid(), 0, arguments, (), "explicit", True)
-        return obstacle(SERVED | (changes or {}), server, folder if visible else None, triton, shm)
+        return obstacle(
+            SERVED | (changes or {}), over or {}, server, folder if visible else None, triton, shm
+        )
 
     return check
 
@@ -61,8 +64,7 @@ def test_an_ordinary_model_may_sleep(check):
         ({"output": [TENSOR | {"data_type": "TYPE_BF16"}]}, "tensor"),
         ({"input": [TENSOR | {"is_shape_tensor": True}]}, "tensor"),
         ({"output": [TENSOR | {"label_filename": "absent.txt"}]}, "unreadable"),
-        ({"name": "two words"}, "name"),
-        ({"name": "żółw"}, "name"),
+        *(({"name": name}, "name") for name in ("two words", "żółw", "a;b", "cost$", "it's")),
         ({"dynamic_batching": {"priority_queue_policy": {"1": {"max_queue_size": 2}}}}, "queue"),
         ({"dynamic_batching": {"default_queue_policy": {"allow_timeout_override": True}}}, "queue"),
     ],
@@ -97,6 +99,20 @@ def test_a_server_without_the_python_backend(check, folder):
     assert (
         check(arguments=[f"--backend-directory={folder.parent / 'few_backends'}"]).code == "no_python_backend"
     )
+
+
+@pytest.mark.parametrize(
+    ("policy", "code"),
+    [
+        ({"specific": {"versions": ["1"]}}, None),
+        ({"specific": {"versions": [1, 2]}}, "unpinned_ensemble"),
+        ({"latest": {"num_versions": 1}}, "unpinned_ensemble"),
+        ({"all": {}}, "unpinned_ensemble"),
+    ],
+)
+def test_an_ensemble_over_it_must_name_the_versions_that_it_serves(check, policy, code):
+    found = check(over={"chain": Served({"version_policy": policy}, [1])})
+    assert (found and found.code) == code
 
 
 def test_a_timeout_that_only_delays_a_request_is_no_obstacle(check):

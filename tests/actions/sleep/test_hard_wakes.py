@@ -4,13 +4,13 @@ import os
 import shutil
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import urllib3
 from tritonclient import grpc
@@ -27,8 +27,9 @@ from tests.support.sleep import (
     put_to_sleep,
     served_config,
     served_versions,
+    server_process,
 )
-from tests.support.triton import Triton
+from tests.support.triton import EXPLICIT, Triton
 from tests.support.waiting import wait_for
 from triton_watchdog.actions.sleep import stand_in
 from triton_watchdog.core.units import MIB
@@ -101,6 +102,14 @@ def triton(tmp_path_factory):
         yield triton
 
 
+@pytest.fixture(scope="module")
+def completing(tmp_path_factory):
+    """As Triton runs by default: it starts a stub to complete a config, before it checks the label files."""
+    folder = tmp_path_factory.mktemp("completing")
+    with Triton(folder, [], args=(*EXPLICIT, *backend_args(folder))) as triton:
+        yield triton
+
+
 @pytest.mark.parametrize("is_read_only", [False, True])
 def test_a_staged_version_waits_for_the_operators_load(tmp_path, is_read_only):
     gated, models = Gated(tmp_path, "staged"), tmp_path / "models"
@@ -115,6 +124,23 @@ def test_a_staged_version_waits_for_the_operators_load(tmp_path, is_read_only):
         assert triton.get("/v2/health/ready").status == 200
         triton.load("staged")
         assert served_versions(triton, "staged") == [2]
+
+
+@pytest.mark.parametrize("is_in_sight", [True, False])
+def test_a_version_that_is_staged_during_the_swap_or_out_of_the_stand_ins_sight(triton, is_in_sight):
+    name = f"early_{is_in_sight}"
+    triton.add(with_weights(name, mib=0))
+    triton.load(name)
+    arguments = (*server_process(triton).arguments, "--model-store=s3://bucket")
+    arguments = [one for one in arguments if is_in_sight or not one.startswith("--model-repository")]
+    request = stand_in.load_request(served_config(triton, name), [1], "note", arguments, {})
+    time.sleep(0.02)  # a tick of the clock that dates files
+    stage_version_2(triton, name)
+    load_with(triton, name, *request)
+    triton.infer(name)
+    assert served_versions(triton, name) == [1] and not is_asleep(triton, name)
+    triton.load(name)
+    assert served_versions(triton, name) == [2]
 
 
 def test_requests_that_come_during_a_deployment_are_answered_and_do_not_undo_it(triton, tmp_path):
@@ -141,15 +167,6 @@ def test_a_deployment_that_comes_during_a_wake_takes_effect(triton, tmp_path):
     load.result()
     assert not failures(answers)
     assert served_versions(triton, "waking") == [2]
-
-
-@pytest.mark.parametrize("limit", ["max_queue_size: 4", "default_timeout_microseconds: 100000"])
-def test_a_model_whose_queue_rejects_requests_stays_awake(triton, limit):
-    name = limit.partition(":")[0]
-    config = f"dynamic_batching {{ default_queue_policy {{ {limit} }} }}"
-    triton.add(with_weights(name, mib=0, max_batch_size=1, config=config))
-    triton.load(name)
-    assert obstacle(triton, name).code == "queue" and name in obstacle(triton, name).problem
 
 
 def test_sigterm_during_a_wake_fails_no_request(tmp_path, monkeypatch):
@@ -225,15 +242,9 @@ def test_large_tensors_wake_a_model_that_was_allowed_to_sleep_and_a_small_dev_sh
         assert not is_asleep(triton, "wide")
 
 
-@pytest.mark.parametrize("name", ["resnet(v2)", "a;b", "cost$", "it's"])
-def test_a_name_that_a_shell_would_read_stays_awake(triton, name):
-    triton.add(with_weights(name, mib=0))
-    load_with(triton, name)
-    assert obstacle(triton, name).code == "name"
-
-
 @pytest.mark.parametrize("backend", ["python", "onnx"])
-def test_the_config_of_a_sleeping_model_does_not_load_and_says_what_to_do(triton, backend):
+def test_the_config_of_a_sleeping_model_does_not_load_however_it_is_edited(completing, backend):
+    triton = completing
     name, scale = f"edited_{backend}", 'parameters { key: "scale" value { string_value: "3" } }'
     triton.add(plain(name, config=scale) if backend == "python" else with_weights(name, mib=0, config=scale))
     triton.load(name)
@@ -241,22 +252,23 @@ def test_the_config_of_a_sleeping_model_does_not_load_and_says_what_to_do(triton
     put_to_sleep(triton, name)
     asleep = served_config(triton, name)
     assert asleep["parameters"]["scale"] == {"string_value": "3"}
-    edits = [{"instance_group": [{"kind": "KIND_CPU", "count": 2}]}]
-    edits += [{"parameters": {"scale": {"string_value": "4"}}}] * (backend == "python")
-    for edit in edits:
-        with pytest.raises(
-            grpc.InferenceServerException, match="send_it_a_request_then_get_its_config_again"
-        ):
+    instances, other_scale = [{"kind": "KIND_CPU", "count": 2}], {"scale": {"string_value": "4"}}
+    for edit, error in (
+        ({"instance_group": instances}, "send_it_a_request_then_get_its_config_again"),
+        ({"parameters": asleep["parameters"] | other_scale}, "send_it_a_request_then_get_its_config_again"),
+        ({"parameters": other_scale}, "No module named"),
+    ):
+        with pytest.raises(grpc.InferenceServerException, match=error):
             load_with(triton, name, asleep | edit)
         assert is_asleep(triton, name) and triton.get("/v2/health/ready").status == 200
 
     assert over_http(triton, name) == awake
     assert served_config(triton, name) == config
-    load_with(triton, name, config | edits[0])
+    load_with(triton, name, config | {"instance_group": instances})
     assert served_config(triton, name)["instance_group"][0]["count"] == 2
 
 
-def test_a_dead_stand_in_can_be_replaced_from_its_config_alone(triton):
+def test_a_config_that_is_larger_than_a_grpc_window_survives_a_sleep(triton):
     large = f'parameters {{ key: "vocabulary" value {{ string_value: "{"word " * 60_000}" }} }}'
     triton.add(with_weights("wordy", mib=0, config=large))
     triton.load("wordy")
@@ -264,12 +276,3 @@ def test_a_dead_stand_in_can_be_replaced_from_its_config_alone(triton):
     put_to_sleep(triton, "wordy")
     triton.infer("wordy")
     assert served_config(triton, "wordy") == config
-
-    server = psutil.Process(triton.pid)
-    others = set(server.children())
-    put_to_sleep(triton, "wordy")
-    [stub] = set(server.children()) - others
-    stub.kill()
-    stage_version_2(triton, "wordy")
-    load_with(triton, "wordy", stand_in.wake_config(served_config(triton, "wordy")))
-    assert served_config(triton, "wordy") == config | {"version_policy": {"specific": {"versions": [1]}}}

@@ -1,8 +1,10 @@
 """`--sleep-idle-after` from end to end: the real daemon beside a real Triton."""
 
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,9 +15,16 @@ from tests.actions.bench import PATIENCE, Bench, heavy
 from tests.actions.witnesses import Gate, Readiness, private_bytes
 from tests.support.daemon import Daemon
 from tests.support.fake_nvml import FakeNvml
-from tests.support.models import Model, ensemble, plain
+from tests.support.models import Model, plain
 from tests.support.onnx import with_weights
-from tests.support.sleep import is_asleep
+from tests.support.sleep import (
+    QUICK_LOADS,
+    is_asleep,
+    load_with,
+    pinned_ensemble,
+    served_config,
+    served_versions,
+)
 from tests.support.traffic import Traffic
 from tests.support.triton import EXPLICIT, Triton
 from tests.support.waiting import wait_for
@@ -57,7 +66,7 @@ def test_idle_models_give_their_memory_back_and_wake_without_the_watchdog(tmp_pa
     models = [
         heavy("python", 300 * MIB, f"print(file=open({str(loads)!r}, 'a'))"),
         with_weights("onnx", mib=200),
-        ensemble("chain", "onnx"),
+        pinned_ensemble("chain", "onnx"),
         heavy("busy"),
         plain("tiny"),
     ]
@@ -154,11 +163,38 @@ def test_trouble_during_sleep_is_reported_and_a_stand_in_is_never_recycled(tmp_p
 
         assert bench.ended("rare", 2).outcome == "done"
         [stand_in] = psutil.Process(triton.pid).children()
+        shutil.copytree(code.parent, triton.repository / "rare/2")
         os.kill(stand_in.pid, signal.SIGKILL)
         wait_for(
             lambda: triton.stub_pids("rare"), PATIENCE, "the model to be woken in place of a dead stand-in"
         )
+        assert bench.ended("rare", 3).outcome == "done"
+        bench.actor.stop(5)
+        triton.infer("rare")
         assert {record.action for record in bench.report.actions} == {"sleep"}
+        assert served_versions(triton, "rare") == [1]
+        triton.load("rare")
+        assert served_versions(triton, "rare") == [2]
+
+
+def test_a_model_that_release_0_1_put_to_sleep_is_known_and_woken(tmp_path):
+    """Its stand-in holds no config to wake with. This one fails, so that the wake is the watchdog's."""
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/state-release-0.1", tmp_path / "state")
+    note = {"triton_watchdog_sleep": {"string_value": '{"since": 1798684253.1452484, "backend": "python"}'}}
+    code = b"class TritonPythonModel:\n  def execute(self, requests): raise OSError('could not be woken')"
+    with Triton(tmp_path, [plain("rare")], args=QUICK_LOADS) as triton:
+        load_with(
+            triton, "rare", served_config(triton, "rare") | {"parameters": note}, {"file:1/model.py": code}
+        )
+        with Daemon(tmp_path, *FLAGS, triton=triton) as daemon:
+            [rare] = daemon.until(
+                lambda: [one for one in daemon.status()["models"] if one["sleep"]], PATIENCE
+            )
+            assert rare["sleep"]["host_bytes_saved"] == 152391680
+            with pytest.raises(AssertionError, match="could not be woken"):
+                triton.infer("rare")
+            daemon.until(lambda: not is_asleep(triton, "rare"), PATIENCE, "the wake")
+        triton.infer("rare")
 
 
 def test_a_slow_or_sequence_model_stays_awake_and_a_dry_run_calls_nothing(tmp_path):

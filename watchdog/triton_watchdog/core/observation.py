@@ -179,9 +179,7 @@ class MetricsSample:
     engines: Mapping[str, Engine] = field(default_factory=dict)  # by model
     wake_seconds: Mapping[str, float] = field(default_factory=dict)  # by model, from its stand-in
     load_seconds: Mapping[str, float] = field(default_factory=dict)  # by model; not in older releases
-    custom: Mapping[str, set[str]] = field(
-        default_factory=dict
-    )  # models' own metrics, with their labels' values
+    custom: Mapping[str, set[str]] = field(default_factory=dict)  # models' own, with their labels' values
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,7 @@ def plan(now: Situation, job: Job) -> Job:
     assert account.host.server
     served, version = job.served, account.triton.version
     if found := eligibility.obstacle(
-        served.config, account.host.server, _folder(account, model), version, account.host.shm
+        served.config, job.ensembles, account.host.server, _folder(account, model), version, account.host.shm
     ):
         raise Refusal(*found)
     digest = unchanged.verify(settings, account, model, proof)
@@ -99,8 +99,8 @@ def _time_a_load(execution: Execution, account: Account) -> Account:
 def _stand_in(job: Job, config: ModelConfig, account: Account) -> tuple[dict[str, object], dict[str, bytes]]:
     assert account.host.server
     need = {name: min(size, job.need.get(name, size) / room.MARGIN) for name, size in job.size.items()}
-    paths = unchanged.outside_paths(config)
-    note = Note(job.time, backend(config), job.size, need, job.load_seconds, job.digest, paths)
+    paths, shm = unchanged.outside_paths(config), eligibility.shm_bytes(config)
+    note = Note(job.time, backend(config), job.size, need, job.load_seconds, job.digest, paths, shm)
     labels = stand_in.read_labels(config, _folder(account, job.model))
     return stand_in.load_request(
         config, job.served.versions, note.text(), account.host.server.arguments, labels

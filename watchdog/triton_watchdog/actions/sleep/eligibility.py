@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from triton_watchdog.actions.job import Served
 from triton_watchdog.actions.sleep.stand_in import read_labels
 from triton_watchdog.core.observation import ModelConfig, ServerProcess, Usage
 from triton_watchdog.core.units import MIB, format_duration, format_size
@@ -28,16 +29,18 @@ class Obstacle(NamedTuple):
 
 def obstacle(
     config: ModelConfig,
+    ensembles: Mapping[str, Served],
     server: ServerProcess,
     folder: Path | None,
     triton_version: str | None,
     shm: Usage | None,
 ) -> Obstacle | None:
-    """`config` is the whole served config, and `shm` is Triton's /dev/shm."""
+    """`config` is the whole served config, `ensembles` are those over it, and `shm` is Triton's /dev/shm."""
     return (
         next(_in_server(server, triton_version), None)
         or next(_in_config(config), None)
         or next(_in_queue(config), None)
+        or next(_in_ensembles(ensembles), None)
         or _in_shm(config, shm)
         or _in_files(config, folder)
     )
@@ -58,6 +61,18 @@ def slow_load(seconds: float, max_wake_time: float, server_arguments: Sequence[s
             problem = f"it takes {format_duration(seconds)} to load, and {flag} is {format_duration(limit)}"
             return Obstacle("slow", problem, fix)
     return None
+
+
+def shm_bytes(config: ModelConfig) -> int:
+    """The stand-in's region holds a request and an answer. It grows by a whole tensor, so half of it may be waste."""
+    batch = max(config.get("max_batch_size", 0), 1)
+    return 2 * sum(_most_bytes(config.get(side, ()), batch) for side in ("input", "output"))
+
+
+def free_in(shm: Usage | None) -> float:
+    if shm is None:
+        return DOCKERS_SHM_BYTES
+    return shm.limit_bytes - shm.used_bytes if shm.limit_bytes else math.inf
 
 
 def _in_server(server: ServerProcess, triton_version: str | None) -> Iterator[Obstacle]:
@@ -139,13 +154,21 @@ def _in_queue(config: ModelConfig) -> Iterator[Obstacle]:
             )
 
 
+def _in_ensembles(ensembles: Mapping[str, Served]) -> Iterator[Obstacle]:
+    """Triton reloads an ensemble with its step, and looks for its versions afresh. No load can pin both."""
+    for name, served in ensembles.items():
+        pinned = section(section(served.config, "version_policy"), "specific").get("versions", ())
+        if sorted(map(int, pinned)) != served.versions:
+            yield Obstacle(
+                "unpinned_ensemble",
+                f"a wake would deploy any version of the ensemble `{name}` that is staged meanwhile",
+                f"Put `version_policy {{ specific {{ versions: {served.versions} }} }}` in the config of `{name}`, "
+                "and load it.",
+            )
+
+
 def _in_shm(config: ModelConfig, shm: Usage | None) -> Obstacle | None:
-    """The stand-in's region holds a request and an answer. It grows by a whole tensor, so half of it may be waste."""
-    batch = max(config.get("max_batch_size", 0), 1)
-    need = 2 * sum(_most_bytes(config.get(side, ()), batch) for side in ("input", "output"))
-    if shm and shm.limit_bytes is None:
-        return None
-    free = shm.limit_bytes - shm.used_bytes if shm and shm.limit_bytes else DOCKERS_SHM_BYTES
+    need, free = shm_bytes(config), free_in(shm)
     if need <= free:
         return None
     room = f"{format_size(free)} is free" if shm else "the watchdog cannot see how much is free"

@@ -1,5 +1,6 @@
 """Follows the models that are asleep: what they save, whether they can wake, and how often they do."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from triton_watchdog.accounting.limits import HOST, Sizes, describe, host_and_gp
 from triton_watchdog.actions.control import Control
 from triton_watchdog.actions.job import Job, NotNow, Result
 from triton_watchdog.actions.safety import room, unchanged
-from triton_watchdog.actions.sleep import stand_in
+from triton_watchdog.actions.sleep import eligibility, stand_in
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import ModelStatus, Sleep
@@ -24,6 +25,7 @@ from triton_watchdog.storage.store import Store
 MOST_DOUBLINGS = 5
 CONFIRM_CYCLES = 3
 SHORT_OF_ROOM_SHARE = 0.25  # of --sleep-idle-after: long enough idle when a sleeping model needs the room
+LEAST_SHM_SHARE = 0.9  # of what a sleep needed: the stand-in itself takes a little
 SCAN_TIME_SHARE = 0.01  # of the time may go into checking one model's files
 
 
@@ -38,6 +40,7 @@ class Note:
     load_seconds: float | None = None
     digest: str | None = None
     outside_paths: list[str] = field(default_factory=list)
+    shm_bytes: int = 0  # for the requests that wake it
 
     def text(self) -> str:
         return _NOTE.dump_json(self).decode()
@@ -79,6 +82,17 @@ def cannot_wake(account: Account, model: str) -> bool:
     """The stand-in fails a request only if the load fails: the model's own errors count as its successes."""
     stats = account.stats(model)
     return bool(stats and stats.failed) or bool(account.dead_stubs(model))
+
+
+def to_wake(account: Account) -> list[str]:
+    """Those whose stand-in fails requests, or would: /dev/shm has filled up since they went to sleep."""
+    free = eligibility.free_in(account.host.shm) if account.host.shm else math.inf
+    return [
+        model
+        for model, note in sleeping(account).items()
+        if cannot_wake(account, model)
+        or (free < LEAST_SHM_SHARE * note.shm_bytes and not _too_large(note, account.free))
+    ]
 
 
 class Sleepers:
@@ -133,15 +147,23 @@ class Sleepers:
         self._slot.save(self._history)
 
     def wake(self, control: Control, account: Account, model: str) -> None:
-        """Repeats the load that the stand-in could not make, which at least gives the reason."""
+        """Makes the load that the stand-in cannot, which at least gives the reason."""
 
         def still_asleep() -> None:
             if not (served := control.served(model)) or stand_in.note(served.config) is None:
                 raise NotNow
 
+        def still_as_woken() -> None:
+            if not (served := control.served(model)) or served.config != served.pinned():
+                raise NotNow
+
         config = stand_in.wake_config(account.config(model))
         if error := control.load(model, config, None, account.host.server, still_asleep):
             self._wake_errors = {**self._wake_errors, model: error.problem.rstrip(".")}
+        elif config:
+            # Triton takes any staged files for loaded now, and would ignore the operator's load of them.
+            files = stand_in.placeholders(config, config["version_policy"]["specific"]["versions"])
+            control.load(model, config, files, account.host.server, still_as_woken)
 
     def describe(self, models: Sequence[ModelStatus], account: Account) -> tuple[ModelStatus, ...]:
         asleep = sleeping(account)

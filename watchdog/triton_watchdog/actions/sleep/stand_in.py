@@ -2,6 +2,7 @@
 
 import errno
 import json
+import time
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -19,6 +20,13 @@ OWN_FOLDER = "THE_MODEL_IS_ASLEEP__send_it_a_request_then_get_its_config_again"
 # Triton would apply these to the stand-in.
 MODELS_OWN_PARAMETERS = ("EXECUTION_ENV_PATH", "FORCE_CPU_ONLY_INPUT_TENSORS", "TRITON_BATCH_STRATEGY_PATH")
 MOST_CONNECTIONS = 64
+# The Python backend never ends a load whose model file is missing. So a copy of the stand-in's config that has lost
+# its parameters names one that every model has. The backend imports it as `1...`, which only the stand-in's can give.
+MODEL_FILE = ".."
+PACKAGE = b"""import sys
+from . import model
+sys.modules.update({__name__ + dots: model for dots in (".", "..", "...")})
+"""
 
 
 def load_request(
@@ -43,10 +51,12 @@ def load_request(
         outputs.append(_as_clients_see(tensor) | {"label_filename": f"{OWN_FOLDER}/{place}"})
         files[f"{OWN_FOLDER}/{place}"] = labels.get(tensor.get("label_filename"), b"\n")
     code = resources.files(__package__).joinpath("stand_in_model.py").read_bytes()
-    files |= {f"{version}/model.py": code for version in versions}
+    for version in versions:
+        files |= {f"{version}/model.py": code, f"{version}/__init__.py": PACKAGE}
     stand_in = {
         "name": config["name"],
         "backend": "python",
+        "default_model_filename": MODEL_FILE,
         "max_batch_size": config.get("max_batch_size", 0),
         "input": [_as_clients_see(tensor) for tensor in config.get("input", ())],
         "output": outputs,
@@ -65,6 +75,12 @@ def wake_config(stand_in: ModelConfig) -> dict[str, Any] | None:
     config, added = json.loads(text), (WAKE_PARAMETER, STAND_IN_PARAMETER, *MODELS_OWN_PARAMETERS)
     config["parameters"] |= {key: value for key, value in stand_in["parameters"].items() if key not in added}
     return {**config, "version_policy": stand_in["version_policy"]}
+
+
+def placeholders(config: ModelConfig, versions: Sequence[int]) -> dict[str, bytes]:
+    """Sent with the config that is being served, these reload nothing, but make Triton forget the times on disk."""
+    name = config.get("default_model_filename") or "model.py"
+    return {f"file:{version}/{name}": b"#" for version in versions}
 
 
 def read_labels(config: ModelConfig, folder: Path | None) -> dict[str, bytes]:
@@ -94,6 +110,8 @@ def _orders(config: ModelConfig, versions: Sequence[int], arguments: Sequence[st
         "config": config,
         "versions": list(versions),
         "repositories": repositories(arguments),
+        "time_ns": time.time_ns(),  # what changes from now on is only staged
+        "placeholders": list(placeholders(config, versions)),
         "http": address("http", "8000"),
         "grpc": address("grpc", "8001"),
         "most_http_bytes": int(option(arguments, "--http-max-input-size", str(64 * MIB))),

@@ -38,9 +38,7 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 ERROR_CODES = {400: "INVALID_ARG", 404: "NOT_FOUND", 501: "UNSUPPORTED", 503: "UNAVAILABLE"}
 SEQUENCE_FLAGS = {"sequence_start": 1, "sequence_end": 2}
 NO_SUCH_VERSION = 2**62
-LINGER_SECONDS = (
-    1.0  # for connections with nothing to do; the next request in Triton's queue comes much sooner
-)
+LINGER_SECONDS = 1.0  # for idle connections; the next request in Triton's queue comes much sooner
 TOUCH_SECONDS = 0.01  # longer than a tick of the clock that dates files
 REPORT_DELAY = 0.2  # seconds, so that reporting a wake does not hold up the first answer
 DATA, HEADERS, RST_STREAM, SETTINGS, PING, WINDOW_UPDATE = 0, 1, 3, 4, 6, 8  # HTTP/2's frames
@@ -110,11 +108,8 @@ class TritonPythonModel:
                 connection.request("POST", path, parts, {JSON_LENGTH: len(parts[0]), "Content-Length": size})
                 reply = connection.getresponse()
                 body = reply.read()
-            except (
-                OSError,
-                http.client.HTTPException,
-            ):  # Triton is shutting down, and takes no new connection
-                connection.close()
+            except (OSError, http.client.HTTPException):
+                connection.close()  # Triton is shutting down, and takes no new connection
             else:
                 if reply.status != 200:
                     return error_response(reply.status, json.loads(body)["error"])
@@ -129,7 +124,8 @@ class Sleeper:
         self.name, self.config, self.versions = name, orders["config"], orders["versions"]
         self.server = tuple(orders["grpc"])
         self.folders = [Path(repository, name) for repository in orders["repositories"]]
-        self.files = self.file_times()
+        self.placeholders = orders["placeholders"]
+        self.unstaged = {path: at for path, at in self.deployable().items() if at < orders["time_ns"]}
         self.mark = own_config["parameters"]["triton_watchdog_wake"]["string_value"].encode()
         self.lock = os.open(FOLDER, os.O_RDONLY)  # shared with the stand-ins of the other versions
         self.is_awake = False
@@ -172,11 +168,12 @@ class Sleeper:
             self.load(self.pinned([NO_SUCH_VERSION]))
 
     def load_as_it_was(self) -> None:
-        files = self.file_times()
-        if files != self.files:
-            self.load_beside_staged_files()
+        if self.unstaged and self.deployable() == self.unstaged:
+            self.load(self.config)
+            if "specific" in self.config["version_policy"]:  # perhaps by an earlier wake, beside staged files
+                self.hide_file_times()
         else:
-            self.load(self.config if files else self.pinned(self.versions))
+            self.load_beside_staged_files()
 
     def load_beside_staged_files(self) -> None:
         """Triton takes all that is older than a load for loaded, and would ignore the operator's load of it."""
@@ -186,15 +183,16 @@ class Sleeper:
                 self.touch_folder()
         load.result()
         time.sleep(TOUCH_SECONDS)
-        if self.touch_folder():
-            return
-        # The same config with uploaded files reloads nothing, but makes Triton forget the times on disk.
+        if not self.touch_folder():
+            self.hide_file_times()
+
+    def hide_file_times(self) -> None:
+        """Makes the operator's next load a real one."""
         with contextlib.suppress(OSError):
             served = self.served_config()
             self.wait_for_other_loads()
             if served == self.served_config():
-                name = self.config.get("default_model_filename") or "model.py"
-                self.load(self.pinned(self.versions), [f"{version}/{name}" for version in self.versions])
+                self.load(self.pinned(self.versions), self.placeholders)
 
     def touch_folder(self) -> bool:
         for folder in self.folders:
@@ -208,18 +206,18 @@ class Sleeper:
 
     def load(self, config: dict[str, Any], placeholders: list[str] | None = None) -> None:
         values = {"config": field(3, json.dumps(config))}
-        values.update({f"file:{path}": field(4, "#") for path in placeholders or ()})
+        values.update({path: field(4, "#") for path in placeholders or ()})
         entries = (field(3, field(1, key) + field(2, value)) for key, value in values.items())
         call_grpc(self.server, "RepositoryModelLoad", field(2, self.name) + b"".join(entries))
 
-    def file_times(self) -> dict[str, int]:
-        """Empty if the model is in no local repository."""
-        times = {}
+    def deployable(self) -> dict[Path, int]:
+        """Its configs and versions, with the change times of those that a wake leaves out. Empty in cloud storage."""
+        times, served = {}, set(map(str, self.versions))
         for folder in self.folders:
-            for parent, _, names in os.walk(folder, followlinks=True):
-                for path in (Path(parent, name) for name in ("", *names)):
-                    with contextlib.suppress(OSError):
-                        times[str(path)] = path.stat().st_ctime_ns
+            for pattern in ("[0-9]*", "config.pbtxt", "configs/*"):
+                with contextlib.suppress(OSError):
+                    for path in folder.glob(pattern):
+                        times[path] = 0 if path.name in served else path.stat().st_ctime_ns
         return times
 
 
