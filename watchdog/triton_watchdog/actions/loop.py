@@ -19,7 +19,7 @@ from triton_watchdog.actions.safety.ensembles import with_configs_from_disk
 from triton_watchdog.actions.safety.lock import exclusive
 from triton_watchdog.actions.safety.pacing import Pacing
 from triton_watchdog.actions.safety.proofs import Proofs
-from triton_watchdog.actions.sleep.sleepers import Sleepers, cannot_wake, sleeping
+from triton_watchdog.actions.sleep.sleepers import Sleepers, to_wake
 from triton_watchdog.actions.triggers import Situation
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.clock import LEAST_STEP
@@ -205,9 +205,7 @@ class ActionLoop:
         return False
 
     def _wake_one(self, account: Account) -> bool:
-        broken = [
-            model for model in sleeping(account) if cannot_wake(account, model) and self._may_call(model)
-        ]
+        broken = [model for model in to_wake(account) if self._may_call(model)]
         self._next_wake = {model: self._next_wake.get(model, 0) for model in broken}
         for model in broken:
             if account.steady_time >= self._next_wake[model]:
