@@ -46,7 +46,7 @@ def answers(triton, case):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK_SEEDS)) for seed in range(240)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK_SEEDS)) for seed in range(250)]
 )
 def test_a_sleeping_model_answers_as_an_awake_one(triton, case):
     found = obstacle(triton, case.name)
@@ -70,4 +70,7 @@ def test_a_sleeping_model_answers_as_an_awake_one(triton, case):
     if right:
         pinned = {"version_policy": {"specific": {"versions": case.versions}}}
         assert served_config(triton, case.name) == config | (pinned if case.is_staged else {})
+    if case.is_staged:
+        load_with(triton, case.name)
+        assert 9 in served_versions(triton, case.name)
     print(f"slept: {case.backend}, {right} answers and {len(awake) - right} errors the same")

@@ -3,18 +3,16 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 
 from triton_watchdog.accounting.server import Server
-from triton_watchdog.actions.job import Refusal
-from triton_watchdog.actions.safety.unchanged import UNREADABLE_FIX, folder
+from triton_watchdog.actions.safety.unchanged import UNREADABLE_FIX
 from triton_watchdog.config.daemon import DoctorSettings, Settings
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Observation, ServerProcess
-from triton_watchdog.triton import custom_metrics, grpc_port
+from triton_watchdog.triton import grpc_port
 
 LEAST_CYCLES = 3  # a source that misses a cycle is no obstacle
 FORBIDDING = {"control_mode", "launch"}  # no call may be tried
@@ -136,19 +134,6 @@ def find(
             "Check its spelling, and quote a pattern so that the shell leaves it alone.",
             blocks=False,
         )
-
-
-def check_reload(account: Server, model: str) -> None:
-    """Raises Refusal if a second copy of this model could crash the server."""
-    if account.stubs(model) and not account.living_stubs(model):
-        return  # a dead stub frees no metric
-    folders, metrics = {}, account.observation.metrics
-    for name in account.triton.configs:
-        with suppress(OSError):
-            folders[name] = folder(account.host.server, name)
-    custom = metrics.custom if metrics else None
-    if problem := custom_metrics.reload_problem(model, account.triton.configs, custom, folders):
-        raise Refusal("custom_metrics", problem, custom_metrics.FIX)
 
 
 def _unreadable_repositories(server: ServerProcess) -> Iterator[Obstacle]:

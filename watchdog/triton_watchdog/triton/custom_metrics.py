@@ -58,11 +58,9 @@ def reload_problem(
     for other in configs.keys() - {model} if unclaimed else ():
         code = _code(folders.get(other))
         unclaimed = [name for name in unclaimed if not (name in code and _CREATES_A_METRIC.search(code))]
-    return (
-        f"`{unclaimed[0]}` has no label that names a model, so it may be its own, {danger}"
-        if unclaimed
-        else None
-    )
+    if unclaimed:
+        return f"`{unclaimed[0]}` has no label that names a model, so it may be its own, {danger}"
+    return None
 
 
 def _runs_python(config: ModelConfig) -> bool:

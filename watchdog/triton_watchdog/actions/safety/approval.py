@@ -1,10 +1,14 @@
 """The checks that all actions share, made on a fresh account just before the call."""
 
-from triton_watchdog.actions import preflight
+from contextlib import suppress
+
+from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions.control import Control
 from triton_watchdog.actions.job import Job, NotNow, Proposal, Refusal, Served
+from triton_watchdog.actions.safety.unchanged import folder
 from triton_watchdog.actions.triggers import Situation
 from triton_watchdog.core.http import HttpError
+from triton_watchdog.triton import custom_metrics
 from triton_watchdog.triton.client import TritonError
 
 
@@ -21,9 +25,8 @@ def approve(now: Situation, control: Control, proposal: Proposal) -> Job:
         )
     if any(map(account.in_transition, [model, *ensembles])):
         raise NotNow("it is being loaded or unloaded")
-    may_lose_sequences = (
-        now.settings.allow_sequence_models or proposal.action == "sleep"
-    )  # it has its own rule
+    # A sleep has its own rule.
+    may_lose_sequences = now.settings.allow_sequence_models or proposal.action == "sleep"
     if "sequence_batching" in account.config(model) and not may_lose_sequences:
         fix = "Pass --allow-sequence-models if its clients can start a sequence again."
         raise Refusal("sequences", "it keeps sequences, and those that are open would be lost", fix)
@@ -31,7 +34,7 @@ def approve(now: Situation, control: Control, proposal: Proposal) -> Job:
         fix = "Put it in a model repository, or leave it out of --allow-model."
         raise Refusal("not_listed", "it is in no model repository, so it could not be loaded again", fix)
     if proposal.action != "unload":
-        preflight.check_reload(account, model)
+        _check_metrics(account, model)
     try:
         config = control.client.config(model)
     except (HttpError, TritonError):
@@ -50,3 +53,16 @@ def approve(now: Situation, control: Control, proposal: Proposal) -> Job:
         ensembles={name: Served(dict(account.config(name)), account.versions(name)) for name in ensembles},
         is_down=False,
     )
+
+
+def _check_metrics(account: Account, model: str) -> None:
+    """Raises Refusal if a second copy of this model could crash the server."""
+    if account.dead_stubs(model) and not account.living_stubs(model):
+        return  # a dead stub frees no metric
+    folders, metrics = {}, account.observation.metrics
+    for name in account.triton.configs:
+        with suppress(OSError):
+            folders[name] = folder(account.host.server, name)
+    custom = metrics.custom if metrics else None
+    if problem := custom_metrics.reload_problem(model, account.triton.configs, custom, folders):
+        raise Refusal("custom_metrics", problem, custom_metrics.FIX)
