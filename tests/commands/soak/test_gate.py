@@ -57,6 +57,23 @@ def result(recording, **settings):
     return evaluate(recording, SoakSettings(**settings))[0]
 
 
+@pytest.mark.parametrize(
+    ("errors", "outputs", "allowed", "outcome"),
+    [
+        (90, 0, 100, "inconclusive"),
+        (1, 0, 20, "inconclusive"),
+        (60, 30, 20, "inconclusive"),
+        (60, 30, 80, "pass"),
+        (20, 70, 20, "pass"),
+        (2, 1, 20, "pass"),
+    ],
+)
+def test_errors_that_triton_counts_as_successes(errors, outputs, allowed, outcome):
+    recording = recorded()
+    recording.replies.errors["m"], recording.replies.outputs["m"] = errors, outputs
+    assert result(recording, max_failed_percent=allowed).outcome == outcome
+
+
 def test_only_the_requests_of_the_run_are_counted():
     assert result(recorded()).requests == {"m": 90 * RATE}
 

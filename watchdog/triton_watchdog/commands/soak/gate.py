@@ -27,6 +27,7 @@ from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.pipeline.cycle import Pipeline
 
 CONFIRM_SHARE = 1 / 3  # of the time under load
+LEAST_ERROR_LOOKS = 3
 _UNFINISHED = {"growing": "was still growing", "warming_up": "was not watched for long enough"}
 
 
@@ -147,6 +148,14 @@ def _why_unserved(run: _Run, allowed_percent: float) -> str | None:
             return (
                 f"{amount} requests to {quoted(model)} failed, so the run did not test it. "
                 "The load command's output or Triton's log says why."
+            )
+        errors, outputs = run.recording.replies.errors[model], run.recording.replies.outputs[model]
+        # The looks are a small sample of the replies, so beside outputs only a clear majority counts.
+        is_most = errors >= LEAST_ERROR_LOOKS and errors > (errors + outputs) * max(allowed_percent, 50) / 100
+        if errors and (is_most or not outputs):
+            return (
+                f"{quoted(model)} answered with an error in {errors} of the {errors + outputs} replies sampled, so "
+                "the run did not test it. Triton counts those as successes; the load command gets their text."
             )
     return None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from triton_watchdog.commands.child import Child
+from triton_watchdog.commands.soak.replies import Replies, ReplyWatcher
 from triton_watchdog.config.soak import SoakSettings
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.errors import UserError
@@ -36,6 +37,7 @@ class Recording:
     exit_code: int = 0  # of the command; negative for a signal
     blind_sources: tuple[Finding, ...] = ()
     diagnoses: dict[str, Diagnosis] = field(default_factory=dict)  # by series
+    replies: Replies = field(default_factory=Replies)
 
     def add(self, observation: Observation) -> None:
         """Drops every other entry when the list is full, so that a run of any length fits."""
@@ -52,6 +54,7 @@ def record(
     recording = Recording()
     confirm_after = PROBE_CONFIRM_AFTER if settings.probe_dir else LONGEST_CONFIRM_AFTER
     pipeline = Pipeline(settings, interval=FIRST_INTERVAL, confirm_after=confirm_after)
+    replies = ReplyWatcher(settings, recording.replies)
     with closing(pipeline):
 
         def sample() -> None:
@@ -59,6 +62,7 @@ def record(
             recording.blind_sources = tuple(one for one in findings if one.kind == "blind_source")
             recording.diagnoses = pipeline.prober.diagnoses
             recording.add(pipeline.observation)
+            replies.look(pipeline.observation)
 
         _wait_for_triton(pipeline, settings)
         sample()
