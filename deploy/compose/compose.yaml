@@ -42,6 +42,8 @@ services:
     mem_limit: 256MiB
     environment:
       TRITON_WATCHDOG_TRITON_URL: http://triton:8000
+      # A published port is reached from Docker's gateway, not from loopback.
+      TRITON_WATCHDOG_EXPOSE_PAGE: localhost,127.0.0.1
       TRITON_WATCHDOG_SERVER_NAME: triton
       TRITON_WATCHDOG_MEMORY_LIMIT: *memory-limit
       TRITON_WATCHDOG_PROBE_DIR: *probe-dir

@@ -15,6 +15,7 @@ import yaml
 from tests.support.monitoring import DEPLOY, documented_yaml, output_of
 from tests.support.monitoring_reports import FixedView, full_report, serving
 from tests.support.needs import ROOT, program
+from tests.web.test_access import ALL, OPEN, served
 from triton_watchdog.commands.demo.ports import Port
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.fields import flag_name
@@ -125,6 +126,12 @@ def test_in_compose_triton_and_the_watchdog_share_the_probes_folder():
     (group,) = re.findall(r"^USER \d+:(\d+)$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     options = compose(part="volumes")["probe"]["driver_opts"]["o"]
     assert {f"gid={group}", "mode=3777"} <= set(options.split(","))
+
+
+def test_in_compose_the_published_port_gives_the_page():
+    names = compose()["triton-watchdog"]["environment"]["TRITON_WATCHDOG_EXPOSE_PAGE"]
+    assert served("172.18.0.1", "localhost:19277", names) == ALL
+    assert served("172.18.0.1", "rebound.example:19277", names) == OPEN
 
 
 def test_compose_can_do_without_a_gpu():

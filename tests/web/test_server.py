@@ -119,7 +119,7 @@ def test_it_answers_beside_slow_senders_and_slow_readers(view):
             client = clients.enter_context(socket.socket())
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             client.connect(("127.0.0.1", urlsplit(url).port))
-            request = f"GET {ROUTES[-1]} HTTP/1.1\r\nHost: x\r\n"
+            request = f"GET {ROUTES[-1]} HTTP/1.1\r\nHost: localhost\r\n"
             client.sendall((request + "\r\n" * (number % 2)).encode())
         # Well short of the time after which idle connections are closed.
         assert urllib3.request("GET", f"{url}/metrics", timeout=25, retries=False).status == 200
@@ -142,7 +142,7 @@ def test_fifty_pages_that_wait_hold_up_no_scrape_and_no_probe(view):
                 clients.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port), 120))
             )
             route = ("/?", "//?", f"{ROUTES[-1]}&")[number % 3]
-            pages[-1].sendall(f"GET {route}last={number + 1}h HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+            pages[-1].sendall(f"GET {route}last={number + 1}h HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         assert entered.wait(120)
         for route in ("/metrics", "/healthz", "/triton/livez", "/api/v1/status") * 2:
             assert get(url + route).status == 200
@@ -173,7 +173,7 @@ def test_stop_waits_for_no_request_and_frees_the_port(view):
         server = WebServer(address, view)
         server.start()
         with socket.create_connection(address, timeout=60) as client:
-            client.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+            client.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert entered.wait(60)
             began = time.monotonic()
             server.stop()

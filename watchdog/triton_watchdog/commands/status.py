@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 from pydantic import TypeAdapter
@@ -49,7 +50,13 @@ def _fetch(host: str, port: int) -> tuple[Any, DaemonReport]:
     base = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     daemon = HttpClient(base, timeout=TIMEOUT, max_bytes=256 * MIB)
     try:
-        document = json.loads(daemon.request("GET", "/api/v1/status").body)
+        reply = daemon.request("GET", "/api/v1/status")
+        if reply.status == 403:
+            raise UserError(
+                f"{base} refuses this peer; run `status` beside the daemon, "
+                f"or start that with --expose-page {urlsplit(base).netloc.rpartition(':')[0]}"
+            )
+        document = json.loads(reply.body)
         report = TypeAdapter(DaemonReport).validate_python(document)
         health = daemon.request("GET", "/healthz")
     except HttpError:

@@ -15,10 +15,12 @@ from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import MIB
 from triton_watchdog.readers.trace_csv import write_trace
 from triton_watchdog.web import metrics
+from triton_watchdog.web.access import Access
 from triton_watchdog.web.query import PageQuery, parse_length
 from triton_watchdog.web.view import View
 from triton_watchdog.web.wording import csv_file_name
 
+OPEN_ROUTES = ("/metrics", "/healthz", "/triton/livez")  # for Prometheus and the kubelet, from anywhere
 COSTLY_ROUTES = ("/", "/runbook", "/api/v1/trace")  # the server gives these one thread between them
 KEPT_BYTES = MIB  # of replies, beside the newest
 
@@ -68,8 +70,8 @@ class _OncePerReport:
 
 
 class Application:
-    def __init__(self, view: View, runbook_url: str | None) -> None:
-        self._view, self._runbook_url = view, runbook_url
+    def __init__(self, view: View, runbook_url: str | None, access: Access) -> None:
+        self._view, self._runbook_url, self._access = view, runbook_url, access
         self._routes: dict[str, Callable[[Query], Response]] = {
             "/": _OncePerReport(view, self._page),
             "/runbook": self._runbook,
@@ -100,6 +102,10 @@ class Application:
         route = self._routes.get(environ["PATH_INFO"])
         if route is None:
             return _line(f"Not found. Routes: {' '.join(self._routes)}", HTTPStatus.NOT_FOUND)
+        if environ["PATH_INFO"] not in OPEN_ROUTES and (
+            refusal := self._access.refusal(environ["REMOTE_ADDR"], environ.get("HTTP_HOST", ""))
+        ):
+            return _line(refusal, HTTPStatus.FORBIDDEN)
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             return _line("All routes are read-only.", HTTPStatus.METHOD_NOT_ALLOWED, Allow="GET, HEAD")
         try:

@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+from collections.abc import Collection
 from typing import Any
 
 from waitress import wasyncore
@@ -10,6 +11,7 @@ from waitress.server import create_server
 from waitress.task import ThreadedTaskDispatcher
 
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.web.access import Access
 from triton_watchdog.web.routes import COSTLY_ROUTES, Application
 from triton_watchdog.web.view import View
 
@@ -40,13 +42,19 @@ class _Workers:
 class WebServer:
     """One thread does all socket I/O, so a slow client holds a connection but never a worker."""
 
-    def __init__(self, address: tuple[str, int], view: View, runbook_url: str | None = None) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        view: View,
+        runbook_url: str | None = None,
+        exposed_as: Collection[str] = (),
+    ) -> None:
         listener = _listen(*address)
         self.port: int = listener.getsockname()[1]
         self._channels: dict[int, Any] = {}
         workers: Any = _Workers()
         self._server: Any = create_server(
-            Application(view, runbook_url),
+            Application(view, runbook_url, Access(address[0], listener.getsockname()[0], exposed_as)),
             map=self._channels,
             sockets=[listener],
             ident="triton-watchdog",
