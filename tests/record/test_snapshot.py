@@ -4,7 +4,8 @@ from dataclasses import asdict
 from tests.alerts.examples import report
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import Observation, TritonSample
-from triton_watchdog.record.snapshot import HIDDEN, Snapshot, SnapshotWriter
+from triton_watchdog.core.redaction import HIDDEN
+from triton_watchdog.record.snapshot import Snapshot, SnapshotWriter
 from triton_watchdog.storage.store import Store
 
 SECRET = "s3cr3t"

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.browser import Tab
 from tests.support.monitoring_reports import NOW, FixedView, eventful_report, full_report, serving, traces_of
+from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.report import ModelStatus, Report
 from triton_watchdog.core.units import MIB
 from triton_watchdog.readers.trace_csv import write_trace
@@ -182,7 +183,8 @@ def test_the_headline_is_the_first_clause_of_the_worst_finding(summary, headline
 
 def test_a_runbook_url_is_linked_without_its_login():
     report = full_report()
-    page = render_live(FixedView(report), report, PageQuery(), "https://me:secret@wiki.example/runbook#top")
+    url = Settings(runbook_url="https://me:secret@wiki.example/runbook#top").runbook_url
+    page = render_live(FixedView(report), report, PageQuery(), url)
     assert 'href="https://wiki.example/runbook#leak"' in page and "secret" not in page
 
 

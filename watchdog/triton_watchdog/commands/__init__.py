@@ -11,6 +11,7 @@ import click
 
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.words import one_line
+from triton_watchdog.core.redaction import redact
 
 # Each word that a user types, and the module that has a click command of that name.
 COMMANDS = {
@@ -66,7 +67,10 @@ def main() -> NoReturn:
         error.show()
         sys.exit(EXIT_CANNOT)
     except click.ClickException as error:
-        _refuse(error.format_message())
+        message = error.format_message()
+        if message.startswith("Got unexpected extra argument"):  # it quotes the rest of a header, or a URL
+            message = "too many arguments; give each value its own flag, and quote one that has spaces"
+        _refuse(message)
     except UserError as error:
         _refuse(str(error))
     except click.Abort:
@@ -74,5 +78,5 @@ def main() -> NoReturn:
 
 
 def _refuse(message: str) -> NoReturn:
-    click.echo(f"triton-watchdog: {one_line(message)}", err=True)
+    click.echo(f"triton-watchdog: {one_line(redact(message))}", err=True)
     sys.exit(EXIT_CANNOT)

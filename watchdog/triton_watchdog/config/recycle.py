@@ -7,7 +7,7 @@ from triton_watchdog.config.fields import flag_name
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.config.state import StateSettings
 
-# A PID would not outlast Triton, and headers are secret.
+# A PID would not outlast Triton, and headers and a URL's query are secret.
 _PASSED_ON = (
     "triton_url",
     "triton_metrics_url",
@@ -34,6 +34,8 @@ def recycle_command(settings: ServerSettings, model: str, *more_flags: str) -> s
     flags = []
     for key in _PASSED_ON:
         value, flag = getattr(settings, key, None), flag_name(key)
+        if key.endswith("_url") and value:
+            value = value.partition("?")[0]
         if value and value != RecycleSettings.model_fields[key].default:
             flags += (
                 [flag]

@@ -1,4 +1,4 @@
-"""HTTP requests with a deadline and a size limit. No redirect is followed, and no error repeats a URL."""
+"""HTTP requests with a deadline and a size limit. No redirect is followed, and no error holds a secret."""
 
 import base64
 import http.client
@@ -10,16 +10,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 
+from triton_watchdog.core.redaction import without_echoes
+from triton_watchdog.core.text import decode
 from triton_watchdog.core.units import MIB, format_size
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PLAIN_HEADERS = ("user-agent", "connection", "content-type", "accept-encoding")
 
 Failure = Literal["unreachable", "timeout", "tls", "too_large", "invalid"]
 
@@ -36,7 +39,7 @@ class HttpError(Exception):
 class Reply:
     status: int
     headers: Mapping[str, str]  # in any case
-    body: bytes
+    body: bytes  # an error's is without the credentials that were sent
 
 
 class HttpClient:
@@ -95,11 +98,21 @@ class HttpClient:
             raise self._explain(error, timeout) from None
         if len(content) > self._max_bytes:
             raise HttpError("too_large", f"the reply is larger than {format_size(self._max_bytes)}")
+        if response.status >= 300:
+            content = without_echoes(decode(content), self.credentials()).encode()
         return Reply(response.status, response.headers, content)
 
     def close(self) -> None:
         if self._pools:
             self._pools.clear()
+
+    def credentials(self) -> list[str]:
+        sent = [value for name, value in self._headers.items() if name.lower() not in _PLAIN_HEADERS]
+        sent += [value or name for name, value in parse_qsl(urlsplit(self._url).query, True)]
+        with suppress(ValueError):
+            login = self._headers.get("Authorization", "").removeprefix("Basic ")
+            sent.append(base64.b64decode(login, validate=True).decode().partition(":")[2])
+        return sent
 
     def _open(self) -> urllib3.PoolManager:
         parts = urlsplit(self._url)

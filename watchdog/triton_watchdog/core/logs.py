@@ -11,20 +11,30 @@ if "rich" not in sys.modules:
     del sys.modules["rich"]
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
+
+from triton_watchdog.core.redaction import redact
+
+
+def _redacted(_logger: object, _method: str, event: EventDict) -> EventDict:
+    return {key: redact(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 def configure(level: str) -> None:
     stamps: list[Processor] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
-    # No local variables in tracebacks: they may hold a webhook's URL.
-    render: list[Processor] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    render: Processor = structlog.processors.JSONRenderer()
     if sys.stderr.isatty():
-        render = [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+        render = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
     handler = logging.StreamHandler(sys.stderr)  # it survives a closed or full stream
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=stamps,
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                structlog.processors.format_exc_info,  # as text, without local variables
+                _redacted,
+                render,
+            ],
         )
     )
     # Libraries stay at ERROR whatever the level: below it, urllib3 logs URLs.

@@ -9,11 +9,11 @@ from typing import Any
 
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import ModelConfig, Observation
+from triton_watchdog.core.redaction import HIDDEN, redact
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
 
-HIDDEN = "**********"  # as pydantic writes a secret
 _SECRET_NAME = re.compile(r"pass|secret|token(?!s|iz)|key|credential|auth|pin\b", re.IGNORECASE)
 _HARMLESS_VALUE = re.compile(r"-?[0-9.]{0,12}|true|false|yes|no|on|off|([cg]pu:[0-9]+;?)+", re.IGNORECASE)
 
@@ -67,11 +67,7 @@ class SnapshotWriter:
 def _public_settings(settings: Settings) -> dict[str, Any]:
     """Pydantic hides the settings that are secrets. Other URLs may still hold a login or a token."""
     values = settings.model_dump(mode="json")
-    return {key: _without_login(value) if key.endswith("_url") else value for key, value in values.items()}
-
-
-def _without_login(url: object) -> object:
-    return re.sub(r"(?<=://)[^/]*(?=@)|(?<=\?).+", HIDDEN, url) if isinstance(url, str) else url
+    return {key: redact(value) if isinstance(value, str) else value for key, value in values.items()}
 
 
 def _without_secrets(value: Any, parameter: str | None = None) -> Any:

@@ -4,7 +4,7 @@ import base64
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from triton_watchdog.core.findings import Finding, Incident
 from triton_watchdog.core.observation import MODEL_ROLE
@@ -61,7 +61,7 @@ def render_live(view: View, report: DaemonReport, query: PageQuery, runbook_url:
         query=query,
         stalled=view.stalled(),
         incident_card=incident_card,
-        runbook_url=_without_login(runbook_url) if runbook_url else "runbook",
+        runbook_url=runbook_url or "runbook",
     )
 
 
@@ -146,11 +146,6 @@ def _render(
         runbook_url=runbook_url,
         **context,
     )
-
-
-def _without_login(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
 
 
 def _csv_size(trace: Trace) -> int:
