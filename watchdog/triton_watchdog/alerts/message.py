@@ -44,4 +44,4 @@ class Origin:
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def runbook(self, kind: Kind) -> str:
-        return f"{(self.runbook_url or 'docs/runbook.md').partition('#')[0]}#{kind}"
+        return f"{self.runbook_url or 'docs/runbook.md'}#{kind}"

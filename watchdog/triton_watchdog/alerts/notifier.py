@@ -5,7 +5,7 @@ import time
 from triton_watchdog.alerts.grouping import Waits, expecting_more
 from triton_watchdog.alerts.lifecycle import Rules
 from triton_watchdog.alerts.message import Message, Origin
-from triton_watchdog.alerts.outbox import Outbox, Update
+from triton_watchdog.alerts.outbox import Outbox, Update, follow_receivers
 from triton_watchdog.alerts.sink import DeliveryError, Sink
 from triton_watchdog.alerts.sinks import configured_sinks
 from triton_watchdog.config.daemon import DoctorSettings, Settings
@@ -20,9 +20,9 @@ class Notifier:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._mutes = settings.mute
         waits = Waits.scaled(settings.confirm_after, settings.interval)
+        follow_receivers(store, sinks := configured_sinks(settings))
         self._outboxes = [
-            Outbox(sink, _origin(settings), _rules(settings, sink), waits, store)
-            for sink in configured_sinks(settings)
+            Outbox(sink, _origin(settings), _rules(settings, sink), waits, store) for sink in sinks
         ]
 
     def start(self) -> None:

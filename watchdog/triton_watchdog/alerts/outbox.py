@@ -20,6 +20,7 @@ from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
 
 BACKOFF = tenacity.wait_exponential_jitter(max=60)
+KEY_PREFIX = "alerts/"
 
 log = structlog.get_logger()
 
@@ -42,12 +43,32 @@ class Stored:
     alerts: list[Alert] = field(default_factory=list)
     queue: list[Message] = field(default_factory=list)
     groups: dict[str, Group] = field(default_factory=dict)
+    receiver: str = ""  # release 0.1 stored none
+
+
+def follow_receivers(store: Store, sinks: Sequence[Sink]) -> None:
+    """A sink's name is its position. Moves each stored outbox to the name that its receiver has now."""
+    keys = {sink.receiver: KEY_PREFIX + sink.name for sink in sinks}
+    by_position = {KEY_PREFIX + sink.name: sink.receiver for sink in sinks}
+    moved = {}
+    with store.transaction():
+        for key in store.keys(KEY_PREFIX):
+            slot = Slot(store, key, Stored)
+            stored = slot.load() or Stored()
+            slot.delete()
+            if (receiver := stored.receiver or by_position.get(key, "")) in keys:
+                moved[keys[receiver]] = replace(stored, receiver=receiver)
+            elif stored.queue:
+                name = key.removeprefix(KEY_PREFIX)
+                log.warning("alerts dropped: their sink's URL is gone", sink=name, count=len(stored.queue))
+        for key, stored in moved.items():
+            Slot(store, key, Stored).save(stored)
 
 
 class Outbox:
     def __init__(self, sink: Sink, origin: Origin, rules: Rules, waits: Waits, store: Store) -> None:
         self._sink, self._origin = sink, origin
-        self._slot = Slot(store, f"alerts/{sink.name}", Stored)
+        self._slot = Slot(store, KEY_PREFIX + sink.name, Stored)
         stored = self._slot.load() or Stored()
         self._lifecycle = Lifecycle(rules, stored.alerts)
         self._grouper = Grouper(waits, stored.groups)
@@ -185,4 +206,6 @@ class Outbox:
         log.error("alert dropped", sink=self._sink.name, finding=message.finding.id, why=why)
 
     def _save(self) -> None:
-        self._slot.save(Stored(self._lifecycle.alerts, self._queue.messages, self._grouper.groups))
+        self._slot.save(
+            Stored(self._lifecycle.alerts, self._queue.messages, self._grouper.groups, self._sink.receiver)
+        )

@@ -1,5 +1,6 @@
 """One attempt to post a message. The URL is a secret, so no error repeats any of it."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -37,6 +38,12 @@ class Sink:
     combines: bool = True  # related findings go in one message
     resend_every: float | None = None  # for a service that forgets open alerts unless they are repeated
 
+    @property
+    def receiver(self) -> str:
+        """Tells it from the others without storing its URL. A new password leaves it the same receiver."""
+        url = re.sub(r"^(\w+://[^/?#:]*):[^/?#]*@", r"\1@", self.url)
+        return hashlib.sha256(ascii((self.name.partition("-")[0], url)).encode()).hexdigest()[:16]
+
     def send(self, origin: Origin, message: Message) -> None:
         """Raises DeliveryError, which says whether another attempt is worthwhile."""
         headers = {"Content-Type": "application/json", **self.headers}
@@ -59,13 +66,12 @@ class Sink:
             return DeliveryError(f"HTTP {reply.status}", retry_after=pause)
         # Slack explains itself in one word. Other bodies may echo the request.
         word = reply.body.decode("ascii", "replace").strip()
-        secrets = " ".join([self.url, *self.headers.values()])
-        reason = f" ({word})" if re.fullmatch(r"[a-z_]{1,40}", word) and word not in secrets else ""
+        reason = f" ({word})" if re.fullmatch(r"[a-z_]{1,40}", word) and word not in self.url else ""
         return DeliveryError(f"HTTP {reply.status}{reason}", retry=False)
 
 
 def numbered(service: str, urls: Sequence[SecretStr]) -> list[tuple[str, str]]:
-    """A name for each URL: slack, slack-2 and so on. A sink's queue is stored under its name."""
+    """A name for each URL: slack, slack-2 and so on."""
     return [
         (service if number == 1 else f"{service}-{number}", url.get_secret_value())
         for number, url in enumerate(urls, 1)

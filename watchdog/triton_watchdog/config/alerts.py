@@ -2,19 +2,22 @@
 
 import re
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
 from triton_watchdog.config.fields import (
     Duration,
-    Headers,
     Lines,
     Names,
     SecretUrl,
     Section,
+    SinkHeaders,
     check_url,
+    header_values,
     setting,
+    split_receiver,
 )
 from triton_watchdog.core.findings import Severity
 from triton_watchdog.core.kinds import KINDS
@@ -30,13 +33,53 @@ def _distinct_urls(value: Any) -> Any:
     return urls
 
 
+def _link(url: str) -> str:
+    """It is published in every alert, so a login is left out."""
+    parts = urlsplit(check_url(url))
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
+
+
+def headers_for(url: str, headers: tuple[SecretStr, ...]) -> dict[str, str]:
+    lines = (split_receiver(header.get_secret_value()) for header in headers)
+    return header_values(tuple(SecretStr(header) for receiver, header in lines if _covers(receiver, url)))
+
+
+def _covers(receiver: str, url: str) -> bool:
+    """By whole parts, so that https://a.example covers neither https://a.example.org nor another port."""
+    if receiver in ("", "*"):
+        return True
+    start, whole = urlsplit(_link(receiver)), urlsplit(_link(url))
+    return (
+        (start.scheme, start.netloc.lower()) == (whole.scheme, whole.netloc.lower())
+        and f"{whole.path}/".startswith(f"{start.path.rstrip('/')}/")
+        and start.query in ("", whole.query)
+    )
+
+
+def _check_receivers(service: str, urls: tuple[SecretStr, ...], headers: tuple[SecretStr, ...]) -> None:
+    if headers and not urls:
+        raise ValueError(f"--{service}-header needs --{service}-url")
+    for header in headers:
+        receiver, _ = split_receiver(header.get_secret_value())
+        if not receiver and len(urls) > 1:
+            raise ValueError(
+                f"--{service}-header: with several URLs, say which gets it, as in 'https://HOST Name: value'; "
+                "'* Name: value' sends it to all"
+            )
+        if not any(_covers(receiver, url.get_secret_value()) for url in urls):
+            raise ValueError(f"--{service}-header: no --{service}-url starts with the URL before the header")
+
+
 SecretUrls = Annotated[tuple[SecretUrl, ...], NoDecode, BeforeValidator(_distinct_urls)]
 
 
 class AlertSettings(Section):
     webhook_url: SecretUrls = setting((), "Post findings here as JSON. A URL or @FILE. Repeatable.", "URL")
-    webhook_header: Headers = setting(
-        (), "A header to send to every webhook, as 'Name: value' or @FILE. Repeatable.", "HEADER"
+    webhook_header: SinkHeaders = setting(
+        (),
+        "A header, as 'Name: value' or @FILE. With several webhooks, put the start of its URL or * before it. "
+        "Repeatable.",
+        "HEADER",
     )
     webhook_min_severity: Severity = setting("warning", "The least severity that a webhook hears of.")
     slack_webhook_url: SecretUrls = setting(
@@ -46,8 +89,8 @@ class AlertSettings(Section):
     alertmanager_url: SecretUrls = setting(
         (), "An Alertmanager, such as http://alertmanager:9093. A URL or @FILE. Repeatable.", "URL"
     )
-    alertmanager_header: Headers = setting(
-        (), "A header to send to every Alertmanager, as 'Name: value' or @FILE. Repeatable.", "HEADER"
+    alertmanager_header: SinkHeaders = setting(
+        (), "A header for Alertmanager, written like --webhook-header. Repeatable.", "HEADER"
     )
     alertmanager_min_severity: Severity = setting("warning", "The least severity that Alertmanager hears of.")
     label: Lines = setting((), "A label on every alert, such as team=search. Repeatable.", "NAME=VALUE")
@@ -59,7 +102,7 @@ class AlertSettings(Section):
         "Send no alert of this kind, or only none about these models: leak:bert*. Repeatable.",
         "KIND[:GLOB]",
     )
-    runbook_url: Annotated[str, AfterValidator(check_url)] | None = setting(
+    runbook_url: Annotated[str, AfterValidator(_link)] | None = setting(
         None, "Where you publish docs/runbook.md. Alerts link to its section for their kind.", "URL"
     )
 
@@ -100,10 +143,8 @@ class AlertSettings(Section):
 
     @model_validator(mode="after")
     def _headers_have_a_sink(self) -> Self:
-        if self.webhook_header and not self.webhook_url:
-            raise ValueError("--webhook-header needs --webhook-url")
-        if self.alertmanager_header and not self.alertmanager_url:
-            raise ValueError("--alertmanager-header needs --alertmanager-url")
+        _check_receivers("webhook", self.webhook_url, self.webhook_header)
+        _check_receivers("alertmanager", self.alertmanager_url, self.alertmanager_header)
         return self
 
     @property

@@ -1,6 +1,7 @@
 """The base class and value types of all settings."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -94,10 +95,32 @@ def _secret_url(secret: SecretStr) -> SecretStr:
 
 
 def _header_lines(value: Any) -> Any:
+    return _each_line(value, lambda item: map(check_header, _lines(read_secret(item))))
+
+
+def _sink_header_lines(value: Any) -> Any:
+    return _each_line(value, _addressed_headers)
+
+
+def _each_line(value: Any, expand: Callable[[str], Iterable[str]]) -> Any:
     items = _lines(value)
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return items
-    return [check_header(line) for item in items for line in _lines(read_secret(item))]
+    return [line for item in items for line in expand(item)]
+
+
+def _addressed_headers(item: str) -> Iterator[str]:
+    """`@FILE` may stand for the header alone, or for lines that each name their receiver."""
+    receiver, rest = split_receiver(item)
+    for line in _lines(read_secret(rest)):
+        own, header = split_receiver(line)
+        yield f"{own or receiver} {check_header(header)}".lstrip()
+
+
+def split_receiver(line: str) -> tuple[str, str]:
+    """A sink's header may follow the start of the URLs that get it, or `*`."""
+    match = re.fullmatch(r"(\*|https?://\S+)\s+(.*)", line)
+    return (match[1], match[2]) if match else ("", line)
 
 
 def header_values(headers: tuple[SecretStr, ...]) -> dict[str, str]:
@@ -112,3 +135,4 @@ Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]  # also se
 Secret = Annotated[SecretStr, BeforeValidator(read_secret)]
 SecretUrl = Annotated[Secret, AfterValidator(_secret_url)]
 Headers = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_header_lines)]
+SinkHeaders = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_sink_header_lines)]

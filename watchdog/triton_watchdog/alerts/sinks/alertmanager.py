@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 from triton_watchdog.alerts.message import Message, Origin
 from triton_watchdog.alerts.sink import Sink, numbered
 from triton_watchdog.alerts.sinks.webhook import annotations, labels, timestamp
-from triton_watchdog.config.alerts import AlertSettings
-from triton_watchdog.config.fields import header_values
+from triton_watchdog.config.alerts import AlertSettings, headers_for
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.units import HOUR, MINUTE
 
@@ -20,9 +19,17 @@ TEST_VALID_FOR = 5 * MINUTE
 
 
 def sinks(settings: AlertSettings) -> list[Sink]:
-    severity, headers = settings.alertmanager_min_severity, header_values(settings.alertmanager_header)
+    severity, headers = settings.alertmanager_min_severity, settings.alertmanager_header
     return [
-        Sink(name, _api_url(url), render, severity, headers, combines=False, resend_every=RESEND_EVERY)
+        Sink(
+            name,
+            _api_url(url),
+            render,
+            severity,
+            headers_for(url, headers),
+            combines=False,
+            resend_every=RESEND_EVERY,
+        )
         for name, url in numbered("alertmanager", settings.alertmanager_url)
     ]
 

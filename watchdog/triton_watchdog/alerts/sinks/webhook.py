@@ -6,8 +6,7 @@ from typing import Any
 
 from triton_watchdog.alerts.message import Message, Origin
 from triton_watchdog.alerts.sink import Sink, numbered
-from triton_watchdog.config.alerts import AlertSettings
-from triton_watchdog.config.fields import header_values
+from triton_watchdog.config.alerts import AlertSettings, headers_for
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import JSON_VERSION, plain
 
@@ -16,9 +15,10 @@ NOT_ENDED = "0001-01-01T00:00:00Z"  # as Alertmanager writes it
 
 
 def sinks(settings: AlertSettings) -> list[Sink]:
-    severity, headers = settings.webhook_min_severity, header_values(settings.webhook_header)
+    severity, headers = settings.webhook_min_severity, settings.webhook_header
     return [
-        Sink(name, url, render, severity, headers) for name, url in numbered("webhook", settings.webhook_url)
+        Sink(name, url, render, severity, headers_for(url, headers))
+        for name, url in numbered("webhook", settings.webhook_url)
     ]
 
 
