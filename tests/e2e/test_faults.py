@@ -133,7 +133,7 @@ def test_a_hundred_slow_clients(scene):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             client.connect((host, int(port)))
             # Half never finish their request, and half never read the reply.
-            client.sendall(b"GET / HTTP/1.1\r\nHost: test\r\n" + b"\r\n" * (number % 2))
+            client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n" + b"\r\n" * (number % 2))
         scene.carries_on()
 
 

@@ -123,7 +123,7 @@ hints = st.fixed_dictionaries(
     optional={
         "unit": st.just(1024.0),
         "step": st.just(1.0),
-        "columns": st.just(("2",)),
+        "column": st.just(("2",)),
         "time_column": st.just("1"),
     },
 )

@@ -115,7 +115,7 @@ def test_dmon(names, units, stamp, first):
 
 
 @pytest.mark.parametrize(
-    "hints", [{}, {"unit": MIB, "step": 1}, {"columns": ("mem",), "step": 1, "unit": MIB}]
+    "hints", [{}, {"unit": MIB, "step": 1}, {"column": ("mem",), "step": 1, "unit": MIB}]
 )
 def test_dmon_without_fb_is_refused(hints):
     text = log("# gpu  pwr  sm  mem\n# Idx    W   %    %", lambda i, t: f"    0   45  98   {i}")

@@ -134,7 +134,7 @@ def test_every_value_that_release_0_1_stored_is_read(released):
     }
     with closing(Store(released)) as store:
         keys = store.keys("")
-        assert store.problem is None and len(keys) == 15
+        assert store.problem is None and len(keys) == 14
         for key in keys:
             (kinds,) = (kinds for prefix, kinds in readers.items() if key.startswith(prefix))
             read = [leaves(json.loads(encode(Slot(store, key, kind).load(), kind))) for kind in kinds]

@@ -36,7 +36,7 @@ class Daemon:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._report = DaemonReport(settings.name, (), ())
-        self._web = WebServer(settings.address, self, settings.runbook_url)
+        self._web = WebServer(settings.address, self, settings.runbook_url, settings.expose_page)
         self._store = Store(settings.state_path)
         self._pipeline = Pipeline(
             settings, interval=settings.interval, confirm_after=settings.confirm_after, store=self._store

@@ -15,8 +15,9 @@ from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.fields import header_values
 from triton_watchdog.core.http import HttpError
 from triton_watchdog.core.observation import ServerProcess
+from triton_watchdog.core.redaction import without_echoes
 from triton_watchdog.triton import grpc_port
-from triton_watchdog.triton.client import TritonClient, TritonError, without_secrets
+from triton_watchdog.triton.client import TritonClient, TritonError
 
 MAX_MESSAGE = 400
 
@@ -108,7 +109,8 @@ class Control:
                 return Failure(f"Triton did not answer within {timeout:g} s", answered=False)
             if not (status or isinstance(error, TritonError)):
                 return Failure(f"the call broke off ({type(error).__name__})", answered=False)
-            text = without_secrets(str(error), self._settings).removeprefix(f"[{status}]")
+            sent = header_values(self._settings.triton_header).values()
+            text = without_echoes(str(error), sent).removeprefix(f"[{status}]")
             message = " ".join(text.split())[:MAX_MESSAGE]
             self.is_refused = "explicit model load / unload is not allowed" in message
             # gRPC reports a lost connection as if it were an answer.

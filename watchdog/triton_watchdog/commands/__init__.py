@@ -10,8 +10,8 @@ from typing import NoReturn
 import click
 
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.words import one_line
 from triton_watchdog.core.redaction import redact
+from triton_watchdog.core.words import one_line
 
 # Each word that a user types, and the module that has a click command of that name.
 COMMANDS = {

@@ -52,6 +52,13 @@ class ServerSettings(Section):
         (), "Also watch processes whose command line matches, such as a client. Repeatable.", "REGEX"
     )
 
+    @field_validator("triton_url")
+    @classmethod
+    def _has_no_query(cls, url: str) -> str:
+        if "?" in url:
+            raise ValueError("paths are added to it, so it takes no query; give a token with --triton-header")
+        return url
+
     @field_validator("watch_process")
     @classmethod
     def _patterns_compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -69,8 +76,8 @@ class ServerSettings(Section):
     @property
     def metrics_url(self) -> str:
         if self.triton_metrics_url:
-            has_path = bool(urlsplit(self.triton_metrics_url).path)
-            return self.triton_metrics_url if has_path else f"{self.triton_metrics_url}/metrics"
+            given = urlsplit(self.triton_metrics_url)
+            return given._replace(path=given.path if given.path.strip("/") else "/metrics").geturl()
         parts = urlsplit(self.triton_url)
         host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
         return f"{parts.scheme}://{host}:{METRICS_PORT}/metrics"

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from triton_watchdog.core.kinds import KINDS, Rules
+from triton_watchdog.core.redaction import Redacted
 from triton_watchdog.core.verdicts import Driver
 
 Severity = Literal["info", "warning", "critical"]
@@ -24,14 +25,14 @@ Kind = Annotated[str, AfterValidator(_known)]
 
 
 @dataclass(frozen=True, slots=True)
-class CodeLine:
+class CodeLine(Redacted):
     file: str  # relative to the model's folder
     number: int
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Redacted):
     """Each field is a key of the public JSON. All text is plain, and may hold anything a user named."""
 
     id: str  # the same for as long as the cause lasts, also across restarts of the watchdog

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
 from triton_watchdog.core.findings import Finding, Incident
+from triton_watchdog.core.redaction import Redacted
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import all_match
 
@@ -17,7 +18,7 @@ ActionOutcome = Literal["running", "done", "ineffective", "refused", "failed", "
 
 
 @dataclass(frozen=True, slots=True)
-class SourceStatus:
+class SourceStatus(Redacted):
     name: str
     state: SourceState  # `missing` has never been there; `failing` and `hung` are faults
     detail: str = ""
@@ -89,7 +90,7 @@ class Silence:
 
 
 @dataclass(frozen=True, slots=True)
-class ActionRecord:
+class ActionRecord(Redacted):
     time: float
     action: ActionKind
     model: str

@@ -19,6 +19,7 @@ from triton_watchdog.config.fields import header_values
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.errors import SourceError, UserError
 from triton_watchdog.core.http import HttpClient, HttpError
+from triton_watchdog.core.redaction import without_echoes
 from triton_watchdog.core.text import decode
 
 T = TypeVar("T")
@@ -151,7 +152,8 @@ class TritonClient:
             message = decode(reply.body)
             with suppress(ValidationError, KeyError):
                 message = str(_OBJECT.validate_json(message)["error"])
-            raise TritonError(reply.status, without_secrets(message, self._settings))
+            sent = header_values(self._settings.triton_header).values()
+            raise TritonError(reply.status, without_echoes(message, sent))
         return reply.body
 
 
@@ -187,14 +189,6 @@ def _tls_context(settings: ServerSettings) -> ssl.SSLContext:
                 "--triton-cert-file, --triton-key-file: expected a PEM certificate and its unencrypted key"
             ) from None
     return context
-
-
-def without_secrets(text: str, settings: ServerSettings) -> str:
-    """A proxy's error page may echo the headers that it was sent."""
-    for value in header_values(settings.triton_header).values():
-        for secret in filter(None, (value, value.rpartition(" ")[2])):
-            text = text.replace(secret, "[hidden]")
-    return text
 
 
 def unreachable(url: str, error: HttpError, fix: str) -> SourceError:

@@ -54,8 +54,12 @@ def parse_config(content: bytes) -> ModelConfig:
         raise ValueError(f"is still a template: {', '.join(dict.fromkeys(bare))} must be filled in")
     try:
         message = text_format.Parse(text, model_config_class()())
-    except (text_format.ParseError, RecursionError) as error:
-        raise ValueError(f"is not valid protobuf text: {str(error)[:200]}") from None
+    except RecursionError:
+        raise ValueError("is not valid protobuf text: it is nested too deeply") from None
+    except text_format.ParseError as error:
+        # The parser's own message quotes the line, which may hold a secret.
+        place = f" at line:column {error.GetLine()}:{error.GetColumn()}" if error.GetLine() else ""
+        raise ValueError(f"is not valid protobuf text{place}") from None
     config = json_format.MessageToDict(message, preserving_proto_field_name=True)
     return {key: value for key, value in config.items() if key not in ("input", "output", "model_warmup")}
 

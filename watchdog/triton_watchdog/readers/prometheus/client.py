@@ -16,6 +16,7 @@ from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.config.fields import header_values
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.http import HttpClient, HttpError
+from triton_watchdog.core.redaction import without_echoes
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.text import decode
 from triton_watchdog.core.units import DAY, HOUR, MIB
@@ -27,7 +28,6 @@ PAGE_POINTS = 10_000  # Prometheus refuses more than 11,000 points a series
 MAX_REPLY_BYTES = 64 * MIB
 SERIES_PAGE, SERIES_REACH = 12 * HOUR, 32 * DAY
 MAX_MESSAGE = 300
-_LEAST_SECRET = 4
 _RETRY = urllib3.Retry(
     2,
     other=0,
@@ -86,8 +86,7 @@ class Prometheus:
         if settings.prometheus_token:
             headers["Authorization"] = f"Bearer {settings.prometheus_token.get_secret_value()}"
         headers.update(header_values(settings.prometheus_header))
-        secrets = {password, *headers.values(), *(value.split()[-1] for value in headers.values() if value)}
-        self._secrets = sorted((s for s in secrets if len(s) >= _LEAST_SECRET), key=len, reverse=True)
+        self._secrets = [password, *headers.values()]
         headers.setdefault("Accept-Encoding", "gzip")
         try:
             tls = (
@@ -173,9 +172,7 @@ class Prometheus:
 
     def _safe(self, message: object) -> str:
         """A proxy may echo the request's headers in its error."""
-        text = str(message)
-        for secret in self._secrets:
-            text = text.replace(secret, "<secret>")
+        text = without_echoes(str(message), self._secrets)
         return " ".join(text[:MAX_MESSAGE].split())
 
 
