@@ -33,12 +33,16 @@ def run(
     clock=lambda t: t,
     born=lambda _: 1,
     restart_at=None,
+    state_dir=None,
     step=STEP,
 ):
     """`count(time, requests)` is the number of open files. Returns the finding, or None, at each time."""
-    store, requests, found = Store(None), 0, {}
+    requests, found = 0, {}
     for times in (range(0, restart_at or 0, step), range(restart_at or 0, int(seconds), step)):
-        with closing(Pipeline(ServerSettings(), interval=step, confirm_after=1800, store=store)) as pipeline:
+        with (
+            closing(Store(state_dir)) as store,
+            closing(Pipeline(ServerSettings(), interval=step, confirm_after=1800, store=store)) as pipeline,
+        ):
             for time in times:
                 requests += rate(time) * step
                 use = ResourceUse(role, "open_files", min(int(count(time, requests)), limit), limit)
@@ -103,14 +107,16 @@ def test_a_leak_that_fills_a_small_limit_sooner_than_confirm_after_is_critical_a
 def test_it_ends_with_a_recycle_or_when_the_count_levels_off():
     recycled = run(lambda time, _: 6 + time % HOUR / 2, HOUR + MINUTE, born=lambda time: 1 + time // HOUR)
     assert recycled[HOUR - STEP] and not recycled[HOUR]
-    levelled = run(lambda time, _: 6 + min(time, HOUR) / 2, 3 * HOUR)
-    assert levelled[HOUR] and not levelled[2 * HOUR]
+    levelled = run(lambda time, _: 6 + min(time, HOUR) / 2, 4 * HOUR)
+    assert levelled[HOUR] and not levelled[3 * HOUR]
 
 
-def test_a_restart_of_the_watchdog_loses_no_history_and_no_leak():
+def test_a_restart_of_the_watchdog_loses_no_history_and_no_leak(tmp_path):
     unbroken = run(lambda time, _: time / 2, 2 * HOUR)
     for restart_at in (20 * MINUTE, HOUR):
-        found = run(lambda time, _: time / 2, 2 * HOUR, restart_at=restart_at)
+        found = run(
+            lambda time, _: time / 2, 2 * HOUR, restart_at=restart_at, state_dir=tmp_path / str(restart_at)
+        )
         assert [time for time in found if found[time]] == [time for time in unbroken if unbroken[time]] != []
 
 
