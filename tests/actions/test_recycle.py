@@ -5,6 +5,7 @@ import shutil
 import signal
 from contextlib import closing
 
+import psutil
 import pytest
 
 from tests.actions.bench import GULP, PATIENCE, Bench, heavy, held_back, leak
@@ -189,17 +190,24 @@ def test_a_leak_in_the_server_process_gets_one_recycle_and_then_a_restart(tmp_pa
         assert bench.report.restart_due is None
         bench.given = [leak("stream", "host/tritonserver", seconds_to_limit=0.1)]
         record = bench.ended("stream")
-        assert (record.outcome, record.detail) == ("ineffective", "the leak is in the server process")
+        assert record.outcome == "ineffective" and record.detail.startswith(
+            "the leak is in the server process"
+        )
         wait_for(lambda: bench.report.restart_due, PATIENCE, "a restart to be due")
         assert len(bench.report.actions) == 1
         triton.kill()
         wait_for(lambda: bench.report.restart_due is None, PATIENCE, "the advice to end with the process")
 
 
-def test_a_dead_stub_is_replaced(tmp_path):
-    with Triton(tmp_path, [plain("embed")], args=EXPLICIT) as triton:
+# Triton 26.01 and later reap a dead stub. With SIGCHLD ignored, the kernel does that for ours.
+@pytest.mark.parametrize("wrapper", [(), ("env", "--ignore-signal=CHLD")], ids=["zombie", "reaped"])
+def test_a_dead_stub_is_replaced(tmp_path, wrapper):
+    with Triton(tmp_path, [plain("embed")], args=EXPLICIT, wrapper=wrapper) as triton:
         with Bench(tmp_path, triton, recycle_on_leak=True) as bench:
-            os.kill(*triton.stub_pids("embed"), signal.SIGKILL)
+            (stub,) = triton.stub_pids("embed")
+            os.kill(stub, signal.SIGKILL)
+            wait_for(lambda: bench.account.dead_stubs("embed"), PATIENCE, "the death to be seen")
+            assert psutil.pid_exists(stub) == (not wrapper)
             bench.given = [Finding("dead", "instance_died", "critical", "", "", models=("embed",))]
             assert bench.ended("embed").outcome == "done"
         triton.infer("embed")

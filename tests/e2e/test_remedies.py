@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.daemon import Daemon, command
 from tests.support.models import leaking, plain
-from tests.support.onnx import with_scratch
+from tests.support.onnx import with_scratch, with_weights
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import EXPLICIT, Triton
 from tests.support.waiting import wait_for
@@ -20,7 +20,11 @@ pytestmark = pytest.mark.e2e
 
 
 def follow(finding):
-    (line,) = re.findall(r"`triton-watchdog (.+?)`", finding["remedy"])
+    run_the_command_in(finding["remedy"])
+
+
+def run_the_command_in(text):
+    (line,) = re.findall(r"`triton-watchdog (.+?)`", text)
     result = command(*shlex.split(line))
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -79,3 +83,44 @@ def test_an_arena_is_freed_by_its_remedy_and_the_setting_keeps_it_from_returning
         triton.load("ocr")
         triton.infer("ocr", values=9000)
         assert rss(triton.pid) < loaded + 80 * MIB
+
+
+def test_a_recycle_that_raises_memory_says_so_and_gives_the_setting_that_works(tmp_path):
+    def serving(folder, **env):
+        return Triton(tmp_path / folder, [with_weights("resnet", 86)], args=EXPLICIT, env=env)
+
+    with (
+        serving("plain") as triton,
+        Daemon(tmp_path, triton=triton) as daemon,
+        Traffic(triton, {"resnet": 10}),
+    ):
+        daemon.cycles(8)
+        before = rss(triton.pid)
+        result = command("recycle", "resnet", *triton.flags, "--state-dir", daemon.state_dir)
+        rise = float(re.search(r"rose by ([\d.]+) MiB of host memory", result.stdout)[1]) * MIB
+        assert result.returncode == 1 and rise == pytest.approx(rss(triton.pid) - before, rel=0.2)
+        remedy = daemon.finding("retention")["remedy"]
+        assert "triton-watchdog recycle" not in remedy
+    (setting,) = {
+        re.search(r"start Triton with (\S+)=(\d+)", text).groups() for text in (remedy, result.stdout)
+    }
+    with serving("cured", **dict([setting])) as triton, Traffic(triton, {"resnet": 10}):
+        before = rss(triton.pid)
+        for _ in range(3):
+            assert command("recycle", "resnet", *triton.flags, "--assume-unchanged").returncode == 0
+        assert rss(triton.pid) < before + rise / 4
+
+
+def test_a_version_folder_that_came_and_went_before_the_daemon_started_blocks_no_recycle_for_good(tmp_path):
+    with Triton(tmp_path, [leaking("m", 48 * MIB)], args=EXPLICIT) as triton:
+        (triton.repository / "m/4").mkdir()
+        (triton.repository / "m/4").rmdir()
+        with Daemon(tmp_path, triton=triton) as daemon:
+            triton.infer("m")
+            daemon.cycles(4)
+            (old,) = triton.stub_pids("m")
+            refused = command("recycle", "m", *triton.flags, "--state-dir", daemon.state_dir)
+            assert refused.returncode == 2
+            run_the_command_in(refused.stderr)
+            assert old not in triton.stub_pids("m")
+            assert command("recycle", "m", *triton.flags, "--state-dir", daemon.state_dir).returncode == 0

@@ -74,9 +74,34 @@ def test_the_command_has_the_flags_without_which_it_would_be_refused_and_says_wh
     automatic = Settings(recycle_on_leak=True, allow_model=["a"])
     tight = remedy(TAGGER, costs=large, used=14, settings=automatic)
     assert tight.startswith(
-        "To free it now: `triton-watchdog recycle a --allow-downtime`, which fails its requests"
+        "To free it now: `triton-watchdog recycle a --allow-downtime`, which fails every request to `a` and can fail "
+        "Triton's readiness check"
     )
     assert "--allow-unverified-files`, which deploys" in remedy(TAGGER, repositories=("s3://models",))
+
+
+def test_an_outage_is_suggested_only_to_avoid_a_worse_one_and_names_all_that_goes_down():
+    chain = {"platform": "ensemble", "ensemble_scheduling": {"step": [{"model_name": "a"}]}}
+    tight = {"costs": Costs({"a": Cost(3 * GIB, None, None, "measured")}), "used": 14, "is_strict": False}
+    assert "fails every request to `a` and `chain` until" in remedy(
+        TAGGER, configs={"a": PYTHON, "chain": chain}, **tight
+    )
+    for harmless in (series("host/model/a", "retention", "a"), leak("host/model/a", 0.001, suspect="a")):
+        for attributes in (tight, {"control_mode": "none"}):
+            (finding,) = explain(harmless, **attributes)
+            assert finding.severity == "info" and finding.remedy.startswith("Nothing, while there is room")
+            assert "--allow-downtime" not in finding.remedy
+
+
+def test_a_recycle_is_not_offered_once_reloads_have_left_more_than_it_would_free():
+    def after_reloads(left):
+        costs = Costs({"a": Cost(86 * MIB, None, 20 * MIB, "measured")}, left_by_reloads={"a": left})
+        return remedy(series("host/tritonserver", "retention", "a"), configs={"a": ONNX}, costs=costs)
+
+    assert RECYCLE in after_reloads(MIB)
+    assert "triton-watchdog" not in after_reloads(75 * MIB) and "MALLOC_MMAP_THRESHOLD_" in after_reloads(
+        75 * MIB
+    )
 
 
 def test_memory_in_the_server_is_freed_by_recycling_only_a_model_that_lives_there():

@@ -22,6 +22,11 @@ class Costs:
     needed_host_bytes: float | None = None
     needed_gpu_bytes: float | None = None
 
+    def reloads_cost_more(self, model: str) -> bool:
+        """Whether its reloads have left more in the server than one more could free."""
+        cost = self.host.get(model)
+        return self.left_by_reloads.get(model, -1) >= (cost.retained_bytes or 0 if cost else 0)
+
     def without(self, model: str) -> "Costs":
         host, gpu = ({name: one[name] for name in one if name != model} for one in (self.host, self.gpu))
         return replace(self, host=host, gpu=gpu)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from triton_watchdog.accounting.holders import CONTAINER
 from triton_watchdog.core.observation import CLIENT_ROLE, HostSample, Usage
+from triton_watchdog.core.units import format_size
 
 HOST = "host"
 
@@ -73,3 +74,8 @@ def lowest(floor: Sizes, held: Sizes) -> Sizes:
 
 def describe(resource: str) -> str:
     return "host memory" if resource == HOST else f"memory on {resource.removeprefix('gpu/')}"
+
+
+def amounts(sizes: Sizes) -> str:
+    parts = zip(host_and_gpu(sizes), ("host", "GPU"), strict=True)
+    return " and ".join(f"{format_size(size)} of {where} memory" for size, where in parts if size)

@@ -118,6 +118,7 @@ class Result:
     freed: Sizes = field(default_factory=dict)
     lingering_stubs: list[ProcessId] = field(default_factory=list)
     spare: Sizes = field(default_factory=dict)  # the room for the next recycle, just after this one
+    risen: Sizes = field(default_factory=dict)  # where more is held than before
     may_still_run: bool = False  # Triton never answered, and cannot be told to stop
 
 

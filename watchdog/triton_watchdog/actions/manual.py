@@ -19,6 +19,7 @@ from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.words import listed
+from triton_watchdog.explain.recycling import downtime
 from triton_watchdog.storage.store import Store
 
 PAUSE_SECONDS = 1  # between two looks, which shows whether the model is in use
@@ -57,7 +58,8 @@ def recycle_now(
                 if settings.dry_run:
                     return job, Result("dry_run")
                 if job.unload_first:
-                    say(f"Two copies do not fit, so {listed(job.models)} will be down until the load ends.")
+                    is_strict = account.host.server is None or account.host.server.strict_readiness
+                    say(f"Two copies do not fit, so this {downtime(job.models, is_strict=is_strict)}.")
                     before_downtime()
                 execution = Execution(
                     job, account, settings, control, look, threading.Event(), lambda _: None

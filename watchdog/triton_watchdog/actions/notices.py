@@ -1,10 +1,9 @@
 """The findings that tell people what was done, or why not."""
 
-from triton_watchdog.accounting.limits import host_and_gpu
+from triton_watchdog.accounting.limits import amounts
 from triton_watchdog.actions.catalog import ACTIONS
 from triton_watchdog.actions.job import Job, Proposal, Refusal, Result
 from triton_watchdog.core.findings import Finding, Kind, Severity
-from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import listed
 
 _DRY_RUN_FIX = "To let it act, remove --dry-run."
@@ -26,7 +25,12 @@ def describe(job: Job, result: Result) -> tuple[Kind, Severity, str, str]:
         case "dry_run":
             return "action_done", "info", f"Dry run: would {what}{because}.", _DRY_RUN_FIX
         case "done":
-            return "action_done", "info", f"{did}; {result.detail or _freed(result)}.", result.fix
+            return (
+                "action_done",
+                "info",
+                f"{did}; {result.detail or f'that freed {amounts(result.freed)}'}.",
+                result.fix,
+            )
         case "ineffective":
             again = " It will not be repeated while that lasts." if proposal.reason else ""
             summary = f"{did}, but it did not help: {result.detail}.{again}"
@@ -59,9 +63,3 @@ def _verb(proposal: Proposal) -> str:
 
 def _severity(proposal: Proposal) -> Severity:
     return "info" if proposal.trigger == "unknown_retention" else "warning"
-
-
-def _freed(result: Result) -> str:
-    amounts = zip(host_and_gpu(result.freed), ("host", "GPU"), strict=True)
-    parts = [f"{format_size(size)} of {where} memory" for size, where in amounts if size]
-    return f"that freed {' and '.join(parts)}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.limits import HOST
 from triton_watchdog.actions import triggers
 from triton_watchdog.actions.control import Failure
 from triton_watchdog.actions.execution import LOG_FIX, Ended, Execution, called_off, interrupted
@@ -11,6 +12,8 @@ from triton_watchdog.actions.job import Job, Proposal, Refusal, Result
 from triton_watchdog.actions.safety import ensembles, room, unchanged
 from triton_watchdog.actions.triggers import Situation
 from triton_watchdog.core.observation import SERVER_ROLE
+from triton_watchdog.core.words import sentences
+from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.triton.model_config import backend
 
 VERB, PAST = "recycle `{}`", "Recycled `{}`"
@@ -128,12 +131,18 @@ def _explained(job: Job, result: Result) -> Result:
         return replace(result, fix=_ADVICE.get(trigger, "Nothing: the model is being served."))
     if result.fix:
         return result
-    if trigger == "manual":
+    if result.risen and job.role == SERVER_ROLE and trigger != "leak":
+        lasting = ServerFacts().remedy("reloads", [job.model]) if HOST in result.risen else None
+        return replace(
+            result, fix=sentences("Do not recycle it again: only a restart of Triton frees that.", lasting)
+        )
+    if trigger == "manual" and not result.risen:
         return replace(result, outcome="done", detail="it held nothing that a reload frees")
-    if trigger == "unknown_retention":
+    if trigger == "unknown_retention" and not result.risen:
         return replace(result, detail="it retained nothing that a reload frees", fix="Nothing.")
     if job.role == SERVER_ROLE:
         what = "the leak is" if trigger == "leak" else "the memory stays"
-        return replace(result, detail=f"{what} in the server process", fix=_SERVER_FIX)
-    fix = "Look at what the model allocates as it loads."
-    return replace(result, detail="the new copy holds nearly as much as the old one did", fix=fix)
+        rise = f", where {result.detail}" if result.risen else ""
+        return replace(result, detail=f"{what} in the server process{rise}", fix=_SERVER_FIX)
+    detail = result.detail if result.risen else "the new copy holds nearly as much as the old one did"
+    return replace(result, detail=detail, fix="Look at what the model allocates as it loads.")

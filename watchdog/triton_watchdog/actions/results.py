@@ -1,7 +1,7 @@
 """Tells from processes and bytes whether an action worked. Triton answers 200 also when it has done nothing."""
 
 from triton_watchdog.accounting.account import Account
-from triton_watchdog.accounting.limits import HOST, Sizes, of_series
+from triton_watchdog.accounting.limits import HOST, Sizes, amounts, of_series
 from triton_watchdog.accounting.server import is_own
 from triton_watchdog.actions.job import Job, Result
 from triton_watchdog.actions.safety import room
@@ -14,30 +14,31 @@ LEAST_SHARE = 1 / 3  # of the growth: a stub's shared memory leaves the server w
 _STREAM_FIX = "Make its gRPC clients open new streams from time to time. The memory comes back when they do."
 
 
-def freed(job: Job, account: Account) -> Sizes:
-    """A resource that cannot be read now is left out: it is unknown, not all freed."""
+def _fall(job: Job, account: Account) -> Sizes:
+    """Negative for a rise. A resource that cannot be read now is left out: it is unknown, not all freed."""
     after = account.held_by(job.role, job.itemised)
     if job.role == SERVER_ROLE and account.is_asleep(job.model) and HOST in after:
         after[HOST] += account.held_by(MODEL_ROLE + job.model)[HOST]
     readable = account.free if job.itemised and account.observation.gpu else after
-    return {name: max(size - after.get(name, 0), 0) for name, size in job.before.items() if name in readable}
+    return {name: size - after.get(name, 0) for name, size in job.before.items() if name in readable}
 
 
 def has_worked(job: Job, account: Account) -> bool:
     if job.proposal.trigger == "dead_stub":
         return bool(account.living_stubs(job.model)) and not account.dead_stubs(job.model)
-    return not job.before or _is_enough(job, of_series(freed(job, account), job.proposal.series))
+    return not job.before or _is_enough(job, of_series(_fall(job, account), job.proposal.series))
 
 
 def result(job: Job, before: Account | None, account: Account) -> Result:
     """Where too little came back, the action says why, and what to do."""
-    sizes, lingering = freed(job, account), job.lingering_stubs(account)
+    falls, lingering = _fall(job, account), job.lingering_stubs(account)
     if job.proposal.trigger == "dead_stub":
         if account.living_stubs(job.model) != lingering:
             return Result("done", "a new stub serves it")
         return Result("failed", "no new stub has started", "Triton's log has the details.")
     if before is None or _others_changed(job, before, account):
-        sizes = {name: size for name, size in sizes.items() if is_own(job.role, name, job.itemised)}
+        falls = {name: size for name, size in falls.items() if is_own(job.role, name, job.itemised)}
+    sizes = {name: max(size, 0) for name, size in falls.items()}
     if lingering:
         detail = f"an open gRPC stream or a long request keeps its old stub (PID {lingering[0][0]}) alive"
         return Result("ineffective", detail, _STREAM_FIX, sizes, lingering)
@@ -46,6 +47,8 @@ def result(job: Job, before: Account | None, account: Account) -> Result:
         return Result("done", freed=sizes, spare=room.spare(account, job.need))
     if not expected or expected.keys() != of_series(job.before, job.proposal.series).keys():
         return Result("done", "what that freed cannot be measured")
+    if risen := {name: -size for name, size in falls.items() if -size >= LEAST_FREED}:
+        return Result("ineffective", f"usage rose by {amounts(risen)}", freed=sizes, risen=risen)
     return Result("ineffective", "little memory came back", freed=sizes)
 
 

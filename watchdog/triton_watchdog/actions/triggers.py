@@ -140,8 +140,8 @@ def retention(now: Situation, model: str) -> Iterator[Proposal]:
                 retained = cost.retained_bytes or 0
             elif not any(of_series({resource: 0}, name) for name in named):
                 continue
-        if resource == HOST and retained <= account.costs.left_by_reloads.get(model, 0):
-            continue  # its reloads have left more behind than this one could free
+        if resource == HOST and account.costs.reloads_cost_more(model):
+            continue
         is_named = series in named and retained >= LEAST_LEAKED
         if is_named or retained >= max(LEAST_RETAINED, RETAINED_SHARE * size.get(resource, 0)):
             reason = f"{idleness} and retained {format_size(retained)}"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.words import listed, sentences
+from triton_watchdog.core.words import listed, quoted, sentences
 from triton_watchdog.explain import diagnoses, recycling
 from triton_watchdog.explain.knowledge import Advisory, ServerFacts
-from triton_watchdog.explain.subject import Subject
+from triton_watchdog.explain.subject import Reload, Subject
 from triton_watchdog.triton.model_config import backend, is_ensemble, lives_in_server
 
 COPIES_TO_FIT = 2  # a load can take this many times the size that the model settles at
@@ -36,7 +36,7 @@ def known_leak(subject: Subject) -> Advisory | None:
     return next(fitting, None)
 
 
-def for_leak(subject: Subject, advisory: Advisory | None) -> str:
+def for_leak(subject: Subject, advisory: Advisory | None, *, is_pressing: bool) -> str:
     place, models = subject.place, subject.models
     if place.holder == "client":
         return "Restart the client before the limit. Then look for results or streams that it keeps."
@@ -51,7 +51,7 @@ def for_leak(subject: Subject, advisory: Advisory | None) -> str:
             f"Restart the process before the limit. Then look at the requests and loads of {listed(models)}."
         )
     lasting = advisory.remedy if advisory else _probes_fix(subject)
-    return sentences(_free_now(subject, " before the limit", is_leak=True), lasting)
+    return sentences(_free_now(subject, " before the limit" if is_pressing else None, is_leak=True), lasting)
 
 
 def for_running_out(subject: Subject) -> str:
@@ -68,8 +68,11 @@ def for_retention(subject: Subject) -> str:
     place = subject.place
     if place.holder == "client" or not subject.models:
         return "Nothing, while there is room. Smaller requests keep less."
-    lasting = _probes_fix(subject) or subject.facts.remedy(f"{place.memory}_pool", subject.models)
-    return sentences(_free_now(subject, " if you need the memory"), lasting)
+    backfired = [model for model, reload in subject.reloads.items() if reload.has_backfired]
+    lasting = subject.facts.remedy("reloads", backfired) or subject.facts.remedy(
+        f"{place.memory}_pool", subject.models
+    )
+    return sentences(_free_now(subject, None), _probes_fix(subject) or lasting)
 
 
 def for_backlog(subject: Subject) -> str:
@@ -90,31 +93,56 @@ def to_recycle(model: str, purpose: str, facts: ServerFacts, others: Sequence[Fi
     return None if recycling.obstacle(model, facts, others) else recycling.step(model, purpose, facts, others)
 
 
-def _free_now(subject: Subject, when: str, *, is_leak: bool = False) -> str:
+def _free_now(subject: Subject, when: str | None, *, is_leak: bool = False) -> str:
+    """An outage is suggested only to avoid a worse one, which `when` names."""
     place, facts = subject.place, subject.facts
+
+    def restart(what: str) -> str:
+        return (
+            f"Restart {what}{when}."
+            if when
+            else f"Nothing, while there is room: only a restart of {what} frees it."
+        )
+
     if facts.is_pytriton and place.holder != "shared_total":
         whose = f"of {listed(subject.models, 'or')} " if subject.models else ""
-        return f"Restart the program{when}. Then look at what the inference function {whose}keeps between requests."
-    models = [model for model in subject.models if _is_freed_by_reload(model, subject)]
+        return f"{restart('the program')} Then look at what the inference function {whose}keeps between requests."
+    reloads = {
+        model: subject.reloads.get(model, Reload())
+        for model in subject.models
+        if _is_freed_by_reload(model, subject)
+    }
+    models = [model for model in reloads if not reloads[model].has_backfired]
     obstacle = recycling.obstacle(models[0], facts, subject.others) if models else None
     if models and not obstacle:
-        purpose, is_named = "To free it now", len(subject.models) == 1
-        if not is_named:
-            purpose = f"Recycle {listed(models)} one at a time until the memory falls. First"
-        elif place.holder is None:
-            purpose = "To free it, run this beside the server"
-        size, room = subject.model_bytes.get(models[0]), subject.headroom
-        is_tight = size is not None and room is not None and room < COPIES_TO_FIT * size
-        return recycling.step(
-            models[0], purpose, facts, subject.others, is_tight=is_tight, is_leak=is_leak and is_named
-        )
+        return _recycle(subject, models, reloads[models[0]], is_pressing=bool(when), is_leak=is_leak)
+    if reloads and not models:
+        obstacle = f"Reloads of {listed(reloads)} have left more behind than another would free."
     if place.holder == "shared_total" and place.memory:
         return _FIND_THE_OWNER[place.memory]
     if place.holder is None:
-        return f"Restart the process{when}."
+        return restart("the process")
     if subject.models:
         obstacle = obstacle or f"Reloading {listed(subject.models, 'or')} does not free this memory."
-    return f"Restart Triton{when}. {obstacle or 'No single model is shown to hold the memory.'}"
+    return f"{restart('Triton')} {obstacle or 'No single model is shown to hold the memory.'}"
+
+
+def _recycle(
+    subject: Subject, models: Sequence[str], reload: Reload, *, is_pressing: bool, is_leak: bool
+) -> str:
+    first, room = models[0], subject.headroom
+    is_tight = bool(reload.size) and room is not None and room < COPIES_TO_FIT * reload.size
+    if is_tight and not is_pressing:
+        return f"Nothing, while there is room: two copies of {quoted(first)} may not fit, and an unload fails requests."
+    purpose, is_named = "To free it now", len(subject.models) == 1
+    if not is_named:
+        purpose = f"Recycle {listed(models)} one at a time until the memory falls. First"
+    elif subject.place.holder is None:
+        purpose = "To free it, run this beside the server"
+    takes_down = (first, *reload.ensembles) if is_tight else ()
+    return recycling.step(
+        first, purpose, subject.facts, subject.others, takes_down=takes_down, is_leak=is_leak and is_named
+    )
 
 
 def _is_freed_by_reload(model: str, subject: Subject) -> bool:

@@ -10,7 +10,7 @@ from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.memory import blamed
-from triton_watchdog.explain.subject import Place, Subject
+from triton_watchdog.explain.subject import Place, Reload, Subject
 from triton_watchdog.triton.model_config import lives_in_server
 
 
@@ -79,12 +79,6 @@ def subject_of(
     diagnosis = next((view.diagnoses[one.name] for one in group if one.name in view.diagnoses), None)
     if lead.verdict == "leak" and place.model and not getattr(facts.settings, "probe_dir", None):
         notes.append("The probe would name the line of code: `triton-watchdog doctor` says how to add it.")
-    costs = (
-        (one.name, one.gpu_cost if place.memory == "gpu" else one.host_cost)
-        for one in view.account.statuses
-        if one.name in models
-    )
-    sizes = {name: cost.after_load_bytes for name, cost in costs if cost and cost.after_load_bytes}
     subject = Subject(
         group,
         place,
@@ -92,13 +86,20 @@ def subject_of(
         facts=facts,
         others=[*view.others, *server.progress.stalls],
         diagnosis=diagnosis,
-        model_bytes=sizes,
+        reloads={model: _reload(model, place, view.account) for model in models},
         notes=tuple(notes),
     )
     limit = view.account.memory.limits.get(subject.soonest.name)
     if limit is None or not limit.limit:
         return subject
     return replace(subject, limit_name=limit.label, fullness=limit.used / limit.limit)
+
+
+def _reload(model: str, place: Place, account: Account) -> Reload:
+    costs, on_gpu = account.costs, place.memory == "gpu"
+    cost = (costs.gpu if on_gpu else costs.host).get(model)
+    has_backfired = not on_gpu and costs.reloads_cost_more(model)
+    return Reload(cost.after_load_bytes or 0 if cost else 0, account.ensembles_over(model), has_backfired)
 
 
 def _place(lead: SeriesReport, account: Account, facts: ServerFacts) -> Place:

@@ -103,7 +103,8 @@ def _leak(subject: Subject) -> Finding:
         f"The request counts of {listed(subject.models)} do not tell them apart." * (len(subject.models) > 1),
         advisory.citation if advisory else "",
     )
-    finding = _finding("leak", severity, subject, summary, advice.for_leak(subject, advisory), *evidence)
+    remedy = advice.for_leak(subject, advisory, is_pressing=severity != "info")
+    finding = _finding("leak", severity, subject, summary, remedy, *evidence)
     when = outlook.time_left(left, soonest.limit_bytes, subject.limit_name, soonest.seconds_to_limit_range)
     return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left, outlook=when)
 

@@ -7,15 +7,20 @@ from triton_watchdog.config.actions import ActionSettings
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.config.recycle import recycle_command
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.words import quoted
+from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.explain.knowledge import ServerFacts
 
 # The flags without which a recycle can be refused, and what each one accepts.
 _PRICES = {
     "allow_sequence_models": "ends its open sequences",
     "allow_unverified_files": "deploys any change to its files",
-    "allow_downtime": "fails its requests for a moment if two copies do not fit",
 }
+
+
+def downtime(models: Sequence[str], *, is_strict: bool) -> str:
+    """What an unload takes down: a model, and the ensembles over it."""
+    unready = " and can fail Triton's readiness check" if is_strict else ""
+    return f"fails every request to {listed(models)}{unready} until the load ends"
 
 
 def obstacle(model: str, facts: ServerFacts, others: Sequence[Finding]) -> str | None:
@@ -35,10 +40,10 @@ def step(
     facts: ServerFacts,
     others: Sequence[Finding],
     *,
-    is_tight: bool = False,
+    takes_down: Sequence[str] = (),
     is_leak: bool = False,
 ) -> str:
-    """What to do, beginning with `purpose`. It `is_tight` if a second copy of the model may not fit."""
+    """What to do, beginning with `purpose`. It `takes_down` these models if a second copy may not fit."""
     for one in others:
         if one.kind == "action_refused" and one.severity != "info" and model in one.models:
             return f"The watchdog would not act on {quoted(model)}. {one.remedy}"
@@ -47,10 +52,13 @@ def step(
         "allow_sequence_models": "sequence_batching" in facts.configs.get(model, {}),
         "allow_unverified_files": bool(repositories)
         and not any(os.access(one, os.R_OK) for one in repositories),
-        "allow_downtime": is_tight,
+        "allow_downtime": bool(takes_down),
     }
     needed = [key for key, is_needed in needs.items() if is_needed]
-    price = f", which {' and '.join(_PRICES[key] for key in needed)}" if needed else ""
+    prices = _PRICES | {
+        "allow_downtime": f"{downtime(takes_down, is_strict=facts.is_strict)}, if two copies do not fit"
+    }
+    price = f", which {' and '.join(prices[key] for key in needed)}" if needed else ""
     command = recycle_command(settings, model, *map(flag_name, needed))
     sentence = f"{purpose}: `{command}`{price}."
     is_on = (

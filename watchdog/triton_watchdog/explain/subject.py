@@ -22,6 +22,15 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
+class Reload:
+    """What a reload of one model would cost."""
+
+    size: float = 0  # of its second copy, in the subject's kind of memory
+    ensembles: Sequence[str] = ()  # that are down while it is unloaded
+    has_backfired: bool = False  # earlier ones have left more behind than it could free
+
+
+@dataclass(frozen=True, slots=True)
 class Subject:
     """One cause: the series that show it, the first of them leading, and what is known around them."""
 
@@ -33,7 +42,7 @@ class Subject:
     facts: ServerFacts = field(default_factory=ServerFacts)
     others: Sequence[Finding] = ()  # what else was found about this server
     diagnosis: Diagnosis | None = None
-    model_bytes: Mapping[str, float] = field(default_factory=dict)  # of this kind of memory, after loading
+    reloads: Mapping[str, Reload] = field(default_factory=dict)  # by model
     notes: tuple[str, ...] = ()
 
     @property
