@@ -112,8 +112,8 @@ def released(tmp_path):
     return shutil.copytree(FIXTURES / "state-release-0.1", tmp_path / "state")
 
 
-# The actions of release 0.1 kept their own copies of what each sample and the entry `costs` say.
-COPIES = ("oldest_stub", "server_floor", "host_cost", "gpu_cost")
+# Release 0.1 kept second copies of what each sample says, of the costs, and of the loads' floors.
+COPIES = {"actions/loads": {"oldest_stub", "server_floor", "host_cost", "gpu_cost"}, "costs": {"stubs"}}
 
 
 def leaves(value, path=()):
@@ -143,7 +143,7 @@ def test_every_value_that_release_0_1_stored_is_read(released):
             (kinds,) = (kinds for prefix, kinds in readers.items() if key.startswith(prefix))
             read = [leaves(json.loads(encode(Slot(store, key, kind).load(), kind))) for kind in kinds]
             unread = leaves(json.loads(store.read(key))).difference(*read)
-            assert not [leaf for leaf in unread if key != "actions/loads" or leaf[1] not in COPIES], key
+            assert not [leaf for leaf in unread if COPIES.get(key, set()).isdisjoint(leaf[:2])], key
 
 
 def test_a_daemon_on_release_0_1_goes_on_where_it_stopped(released, tmp_path):
