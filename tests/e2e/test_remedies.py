@@ -94,16 +94,16 @@ def test_a_recycle_that_raises_memory_says_so_and_gives_the_setting_that_works(t
         Daemon(tmp_path, triton=triton) as daemon,
         Traffic(triton, {"resnet": 10}),
     ):
-        daemon.until(lambda: daemon.series("host/tritonserver")["verdict"] == "stable")
+        daemon.cycles(8)
         before = rss(triton.pid)
         result = command("recycle", "resnet", *triton.flags, "--state-dir", daemon.state_dir)
         rise = float(re.search(r"rose by ([\d.]+) MiB of host memory", result.stdout)[1]) * MIB
         assert result.returncode == 1 and rise == pytest.approx(rss(triton.pid) - before, rel=0.2)
-        remedy = daemon.finding("retention", 90)["remedy"]
-        assert "triton-watchdog recycle" not in remedy
-    (setting,) = {
-        re.search(r"start Triton with (\S+)=(\d+)", text).groups() for text in (remedy, result.stdout)
-    }
+        daemon.cycles(20)
+        status = daemon.status()
+        assert status["models"][0]["host_cost"]["retained_bytes"] < rise / 4
+        assert not [one for one in status["findings"] if "triton-watchdog recycle" in one["remedy"]]
+    setting = re.search(r"start Triton with (\S+)=(\d+)", result.stdout).groups()
     with serving("cured", **dict([setting])) as triton, Traffic(triton, {"resnet": 10}):
         before = rss(triton.pid)
         for _ in range(3):
