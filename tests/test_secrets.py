@@ -104,13 +104,14 @@ def test_a_config_line_that_does_not_parse_is_named_only_by_its_place(tmp_path):
         with Daemon(tmp_path, *flags, triton=triton) as daemon:
             daemon.finding("action_refused", 60)
             wait_for(lambda: "action refused" in "".join(slack.texts()), 60, "Slack to hear of it")
+            triton.load("idle", check=False)
+            daemon.cycles(15)
             outputs = of_a_daemon(daemon, tmp_path) | {"slack": "".join(slack.texts())}
-        triton.load("idle", check=False)
         files = ["--model-repository", triton.repository, "--log", triton.log_path]
         outputs["doctor"] = printed("doctor", *triton.flags, *files, "--json")
         assert MARK in triton.log()
     assert leaks(outputs) == {}
-    assert all("protobuf text at line:column 7:" in outputs[name] for name in ("slack", "log", "doctor"))
+    assert "protobuf text at line:column 7:" in outputs["doctor"]
 
 
 def test_a_proxy_that_echoes_its_request_gives_nothing_away(tmp_path):

@@ -126,6 +126,26 @@ def test_a_rise_during_a_long_request_waits_for_it_and_spares_the_busy_model():
     assert server.retained() == {"slow": 600}
 
 
+def test_faults_that_show_a_sample_before_their_memory_do_not_pass_for_churn():
+    server = Server("ocr", "busy")
+    server.run("ocr", 0.001, frees=3 * MIB, finishes=False)
+    server.sample(1, lambda: server.run("busy", frees=8 * KIB))
+    server.run("ocr", 1, keeps=400 * MIB)
+    server.sample(4, lambda: server.run("busy", frees=64 * KIB))
+    assert server.retained() == {"ocr": 400}
+
+
+def test_the_last_of_several_requests_in_a_row_is_matched_from_the_start_of_the_first():
+    server = Server("ocr", "busy")
+    for keeps in (100 * MIB, 100 * MIB):
+        server.run("ocr", 2)
+        server.run("ocr", 8, keeps=keeps, finishes=False)
+        server.sample(1, lambda: server.run("busy"))
+    server.run("ocr", 1, keeps=200 * MIB)
+    server.sample(4, lambda: server.run("busy"))
+    assert server.retained() == {"ocr": 400}
+
+
 def test_a_long_request_is_not_taken_for_a_model_with_the_same_total_compute_time():
     server = Server("slow", "busy")
     server.sample(20, lambda: [server.run("slow", 1), server.run("busy", 2)])

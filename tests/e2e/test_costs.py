@@ -60,7 +60,7 @@ def test_a_killed_servers_regions_are_counted_and_the_remedy_removes_them(tmp_pa
         assert not daemon.findings("shm_regions")
         for pid in (triton.pid, *triton.stub_pids("m")):
             os.kill(pid, signal.SIGKILL)
-        finding = daemon.finding("shm_regions", 90)
+        finding = daemon.finding("shm_regions", 90, last_known=False)
         assert finding["summary"].startswith("An earlier Triton left 1 region in /dev/shm")
         triton.wait_until_serving()
         subprocess.run(re.search(r"`(rm .*)`", finding["remedy"])[1], shell=True, check=True)

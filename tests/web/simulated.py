@@ -61,7 +61,7 @@ class SimulatedServer:
         self._store = Store(None)
         settings = Settings(server_name="triton-0")
         self._pipeline = Pipeline(settings, interval=STEP, confirm_after=CONFIRM_AFTER, store=self._store)
-        self._actions = ActionService(settings, self._store, lambda: self._pipeline.observation)
+        self._actions = ActionService(settings, self._store, lambda: self._pipeline.account)
         self._incidents = IncidentLog(self._store, CONFIRM_AFTER, None)
         self.trace, self.incident_trace = self._pipeline.tracker.trace, self._incidents.trace
         self._report = None
@@ -97,8 +97,8 @@ class SimulatedServer:
         return None
 
     def _cycle(self, now):
-        seen = self._observation(now)
-        report = self._actions.update(seen, self._pipeline.evaluate(seen))
+        report = self._pipeline.evaluate(self._observation(now))
+        report = self._actions.update(self._pipeline.account, report)
         self._incidents.update(report, now, self.trace)
         self._report = replace(report, incidents=self._incidents.incidents, silences=self.silences)
 

@@ -31,19 +31,23 @@ class ModelThreads:
         self._instances: Mapping[str, int] = {}
         self._known: dict[int, frozenset[str]] = {}  # the models that have fitted a thread every time so far
         self._run_starts: dict[int, Counters] = {}
+        self._running: set[int] = set()
 
     def update(
         self, before: Counters, now: Counters, instances: Mapping[str, int], running: set[int]
     ) -> None:
         """`running` threads were busy for most of the time since `before`."""
         # The request may have begun late in the interval before that.
-        self._run_starts = {thread: self._run_starts.get(thread, self._before) for thread in running}
+        starts = {
+            thread: self._run_starts[thread] for thread in self._running
+        }  # also of a run that just ended
+        self._run_starts, self._running = dict.fromkeys(running, self._before) | starts, running
         self._known = {thread: models for thread, models in self._known.items() if thread in now.threads}
         self._before, self._now, self._instances = before, now, instances
 
     def is_running(self, thread: int) -> bool:
         """Its request may be unfinished, and so in no statistic yet."""
-        return thread in self._run_starts
+        return thread in self._running
 
     def before_its_request(self, thread: int) -> Counters:
         return self._run_starts.get(thread, self._before)

@@ -38,6 +38,7 @@ class WorkTracker:
         self._slowest: dict[str, float] = {}  # seconds for one execution
         # Each thread's faults and busy seconds while memory did not rise.
         self._returned: dict[int, tuple[float, float]] = {}
+        self._perhaps_returned: dict[int, tuple[float, float]] = {}  # those of the last sample
 
     def update(self, account: Account, risen_pages: float, *, is_acting: bool) -> Work:
         loads = {name: load for name, load in account.loads.items() if account.holds_memory(name)}
@@ -111,7 +112,12 @@ class WorkTracker:
         self._returned = {
             thread: totals for thread, totals in self._returned.items() if thread in now.threads
         }
-        excess = {}
+        # Threads are read a moment after memory, so only the next sample shows that faults kept nothing.
+        for thread, (faults, seconds) in self._perhaps_returned.items():
+            if risen_pages < faults / 10:
+                returned, returned_seconds = self._returned.get(thread, (0, 0))
+                self._returned[thread] = returned + faults, returned_seconds + seconds
+        excess, self._perhaps_returned = {}, {}
         for thread, seconds in busy.items():
             faults = all_faults[thread]
             returned, returned_seconds = self._returned.get(thread, (0, 0))
@@ -119,5 +125,5 @@ class WorkTracker:
             if beyond > 0:
                 excess[thread] = beyond
             if risen_pages < faults / 10:
-                self._returned[thread] = returned + faults, returned_seconds + seconds
+                self._perhaps_returned[thread] = faults, seconds
         return excess
