@@ -6,14 +6,14 @@ from contextlib import closing
 from tests.support.models import Model
 from tests.support.waiting import wait_for
 from triton_watchdog.accounting.loads import Load
-from triton_watchdog.accounting.saved import LOADS_KEY
+from triton_watchdog.accounting.saved import LOADS_KEY, totals_of
 from triton_watchdog.actions.service import ActionService
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.clock import SteadyClock
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import MIB
-from triton_watchdog.pipeline.cycle import stored_account
+from triton_watchdog.pipeline.cycle import STATE_KEY, PipelineState, stored_account
 from triton_watchdog.samplers.sources import Sources
 from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
@@ -74,6 +74,7 @@ class Bench:
         self._thread.join()
         with closing(self._store), closing(self._sources):
             self.actor.stop(5)
+            Slot(self._store, STATE_KEY, PipelineState).save(PipelineState(totals_of(self.account)))
             Slot(self._store, LOADS_KEY, dict[str, Load]).save(self.account.loads)
 
     def pass_cycles(self, count):

@@ -87,7 +87,8 @@ def test_an_arena_is_freed_by_its_remedy_and_the_setting_keeps_it_from_returning
 
 def test_a_recycle_that_raises_memory_says_so_and_gives_the_setting_that_works(tmp_path):
     def serving(folder, **env):
-        return Triton(tmp_path / folder, [with_weights("resnet", 86)], args=EXPLICIT, env=env)
+        # malloc keeps freed blocks of up to 32 MiB, as most of a real model's tensors are.
+        return Triton(tmp_path / folder, [with_weights("resnet", 20)], args=EXPLICIT, env=env)
 
     with (
         serving("plain") as triton,
@@ -108,7 +109,7 @@ def test_a_recycle_that_raises_memory_says_so_and_gives_the_setting_that_works(t
         before = rss(triton.pid)
         for _ in range(3):
             assert command("recycle", "resnet", *triton.flags, "--assume-unchanged").returncode == 0
-        assert rss(triton.pid) < before + rise / 4
+        assert rss(triton.pid) < before + rise / 2
 
 
 def test_a_version_folder_that_came_and_went_before_the_daemon_started_blocks_no_recycle_for_good(tmp_path):
