@@ -61,7 +61,7 @@ def fill_history(
 def _with_more_processes(present: Observation, count: int) -> Observation:
     assert present.host
     room = count - len(Account(Observation(0)).after(present).memory.readings) if count else 0
-    extra = [Process(2**23 + number, 0, f"model/ensemble-{number}", 200 * MIB) for number in range(room)]
+    extra = [Process(2**23 + number, 0, f"model/gone-{number}", 200 * MIB) for number in range(room)]
     return replace(present, host=replace(present.host, processes=(*present.host.processes, *extra)))
 
 
