@@ -17,7 +17,10 @@ from triton_watchdog.pipeline.tracker import coarsen_if_due, row_width
 
 
 def replay(
-    trace: Trace, confirm_after: float, progress: Callable[[int], None] = lambda rows: None
+    trace: Trace,
+    confirm_after: float,
+    progress: Callable[[int], None] = lambda rows: None,
+    after_each_tick: Callable[[SeriesReport], None] | None = None,
 ) -> SeriesReport:
     """What a `SeriesTracker` would say after the same samples, with every event. Takes in many rows at a time."""
     if not len(trace.time):
@@ -61,6 +64,8 @@ def replay(
             coarsen_if_due(history, tick)
             if seen.samples and not seen.beats_missed:
                 series.update_verdict(history, tick, float(trace.time[end - 1]))
+                if after_each_tick:
+                    after_each_tick(series.report(seen))
             seen.beats_missed += 1
     return series.report(seen)
 

@@ -1,0 +1,63 @@
+"""Who would have been paged, and when: the findings of warning or worse after each run of the detector.
+
+usage: python -m benchmarks.paging SEED PER_FAMILY SET...
+"""
+
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.scenarios import SETS, simulate
+from triton_watchdog.commands.analyze.analysis import timed
+from triton_watchdog.core.samples import Trace
+from triton_watchdog.core.units import DAY, MINUTE
+from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.explain.memory import WARNING_WITHIN, memory_findings
+from triton_watchdog.pipeline.replay import replay
+
+CONFIRM_AFTER = 30 * MINUTE
+LEAST_SHARE_LEFT = 0.75
+
+
+def first_moments(trace: Trace) -> tuple[SeriesReport | None, SeriesReport | None]:
+    """The reports at the first verdict of a leak, and at the first page."""
+    reports: list[SeriesReport] = []
+    replay(trace, CONFIRM_AFTER, after_each_tick=reports.append)
+    growing = [timed([], [one])[0] for one in reports if one.bytes_per_hour or one.recent_bytes_per_hour]
+    pages = (one for one in growing if any(found.severity != "info" for found in memory_findings([one])))
+    return next((one for one in growing if one.verdict == "leak"), None), next(pages, None)
+
+
+def outcome(family, seed: int, number: int) -> Counter[str]:
+    server = simulate(family, seed, number)
+    trace, truth = server.trace(family.__name__), server.truth
+    verdict, page = first_moments(trace)
+    if truth["label"] != "leak":
+        pages = {f"{truth['label']} that paged": 1, f"  paged: {family.__name__}": 1} if page else {}
+        return Counter({truth["label"]: 1, f"{truth['label']} days": np.ptp(trace.time) / DAY, **pages})
+    if not verdict or not 0 < (left := verdict.seconds_to_limit or 0) < WARNING_WITHIN:
+        return Counter({"leaks unconfirmed, or over 14 days from the limit": 1})
+    waited = (page.last_seen if page else trace.time[-1]) - verdict.last_seen
+    if waited > (1 - LEAST_SHARE_LEFT) * left:
+        return Counter({"leaks paged late": 1, f"  late: {family.__name__}": 1})
+    return Counter({"leaks paged in time" if page else "leaks whose trace ended before a page was due": 1})
+
+
+def main(seed: int, per_family: int, names: list[str]) -> None:
+    with ProcessPoolExecutor() as pool:
+        for name in names:
+            runs = [
+                pool.submit(outcome, one, seed, number) for one in SETS[name] for number in range(per_family)
+            ]
+            counts = sum((run.result() for run in runs), Counter())
+            print(
+                f"{name}: {100 * counts['healthy that paged'] / counts['healthy days']:.1f} false pages per 100 days"
+            )
+            for what, count in sorted(counts.items()):
+                print(f"{count:8.0f}  {what}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
