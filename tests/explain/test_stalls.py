@@ -73,4 +73,7 @@ def test_memory_that_a_stall_holds_is_not_a_leak_but_an_older_leak_stays():
     server.pending = {"a": 900}
     during = leak("host/model/a", 30, "a", events=(Event(1900, "leak"),), recent_bytes_per_hour=30 * 2**30)
     assert {one.kind for one in server.explain(during, after=1800)} == {"model_stalled", "running_out"}
-    assert {one.kind for one in server.explain(leak("host/model/a", 1, "a"))} == {"model_stalled", "leak"}
+    assert {one.kind for one in server.explain(leak("host/model/a", 1, "a"), after=600)} == {
+        "model_stalled",
+        "leak",
+    }

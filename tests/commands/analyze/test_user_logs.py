@@ -70,3 +70,23 @@ def test_without_its_flags_it_is_refused_with_a_command_that_works(file):
 def test_metrics_pages_bring_their_request_counts():
     (series,) = run(USER_LOGS / "metrics-dumps-a.txt").series
     assert series.candidates == ("ocr",) and series.limit_bytes == 24146608128
+
+
+@pytest.mark.parametrize("file", ["gc-teeth-a.csv", "levelled-a.csv"])
+def test_level_teeth_and_a_fill_that_has_ended_are_no_leak(file):
+    assert run(USER_LOGS / file).exit_code == 0
+
+
+def test_without_request_counts_the_rate_is_that_of_a_whole_day():
+    case = CASES["daily-kills-a.csv"]
+    (series,) = run(USER_LOGS / case["file"], case["args"]).series
+    assert series.bytes_per_hour == pytest.approx(case["expect"]["bytes_per_hour"], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [("one-jump-a.csv", "to 15.3 GiB at 2026-07-02 15:07"), ("hit-limit-a.log", "It then fell to 5.9 GiB")],
+)
+def test_a_jump_to_the_limit_is_a_finding_and_no_leak(file, words):
+    (finding,) = run(USER_LOGS / file, CASES[file]["args"]).findings
+    assert (finding.kind, finding.severity) == ("running_out", "warning") and words in finding.summary

@@ -8,6 +8,7 @@ from triton_watchdog.core.findings import CodeLine
 Cause = Literal[
     "holder",  # a Python object keeps growing
     "cache",  # a Python object grows, but has a bound
+    "response_cache",  # not from the probe: Triton's own cache, whose bound is on its command line
     "unreached",  # Python objects pile up where no attribute or module leads, such as in a local variable
     "native",  # memory in use grows, and no Python object holds it
     "allocator",  # the memory is free, but malloc (on a GPU, PyTorch) keeps it

@@ -43,6 +43,7 @@ class SeriesReport:
     retained_bytes: float | None = None  # held above the level after loading
     sustained: bool = False  # clear growth that is not slowing, whether or not it is confirmed yet
     events: tuple[Event, ...] = ()
+    leaked_for_seconds: float | None = None  # from the start of the growth that showed the leak
 
     @property
     def since(self) -> float | None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.signals import changes, least_growth
+from triton_watchdog.detect.state import Growth
 from triton_watchdog.history.past import Past, Window
 
 _BINS = 12  # wide enough that memory may run a little ahead of the count, or behind it
@@ -17,6 +18,14 @@ def bytes_per_queued(past: Past, start: float, recent: Window, known: float | No
         return None
     each = known or _fit(past.window(start, (past.now - start) / _BINS))
     return each if each and each * waiting >= least_growth(float(recent.mean[-1])) else None
+
+
+def explains(past: Past, growth: Growth, each: float | None) -> bool:
+    """Whether the queue holds most of the growth. If it lengthens steadily, no fit can tell it from a clock."""
+    if not each:
+        return False
+    queue = past.window(growth.start).queue
+    return bool(each * (queue.max() - queue[0]) > growth.bytes / 2)
 
 
 def is_stalled(past: Past, confirm_after: float) -> bool:

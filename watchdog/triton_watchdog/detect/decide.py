@@ -79,7 +79,8 @@ def _seek_rises(state: State, past: Past, tick: Tick) -> tuple[State, Growth | N
 def _seek_growth(state: State, past: Past, tick: Tick) -> State:
     starts = list(tick.window_starts(state.started, past.now))
     windows = ((window_since(past, start), past.now - start) for start in starts)
-    found = filter(None, (find_growth(*window, tick.confirm_after, thresholds.VISIBLE) for window in windows))
+    fitted = (find_growth(*window, tick.confirm_after, thresholds.VISIBLE) for window in windows)
+    found = [one for one in fitted if one and not backlog.explains(past, one, state.bytes_per_queued)]
 
     def could_confirm(growth: Growth) -> bool:
         """Growth that sets in late is often a surge or a new model, so unless it names one it must last longer."""

@@ -20,7 +20,7 @@ from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
 from triton_watchdog.history.past import Past
 
-_AS_EXPECTED = (0.6, 2)  # growth within these multiples of the forecast needs no closer look
+_AS_EXPECTED = (thresholds.KEPT_UP, 2)  # growth within these multiples of the forecast needs no closer look
 _SURE = 4  # times the noise: how far under the threshold a stopped leak must stay
 
 
@@ -87,7 +87,7 @@ def _is_over(views: list[View], state: State, past: Past, tick: Tick) -> bool:
     lasted = max(state.growth.end - max(state.confirmed_by.start, state.started), 0)
     longest, night = thresholds.LONGEST_WAIT * tick.confirm_after, thresholds.QUIET_NIGHT * tick.confirm_after
     for view in reversed(views):
-        wait = min(lasted * 3 / 4, longest) if view.counted else min(max(lasted * 3 / 2, longest), night)
+        wait = min(lasted * 3 / 4, longest) if view.counted else min(max(lasted, longest), night)
         if view.time[-1] - view.time[0] < wait:
             continue
         # A pause proves nothing if the next step may not be due yet, or if memory has fallen by as much before.

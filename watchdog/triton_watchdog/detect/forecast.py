@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from triton_watchdog.core.units import DAY, HOUR
-from triton_watchdog.detect.signals import View, changes, median
+from triton_watchdog.detect import thresholds
+from triton_watchdog.detect.signals import View, changes, is_counted, median
 from triton_watchdog.detect.state import Forecast, Growth, State
 from triton_watchdog.history.past import Past
 from triton_watchdog.history.table import ROWS_PER_DOUBLING
@@ -16,12 +17,39 @@ _NARROW_ROWS = 4 * ROWS_PER_DOUBLING
 _LEAST_DOUBT = 0.1  # as a share of the rate: tomorrow's traffic is never quite today's
 
 
-def _forecast(past: Past, growth: Growth, confirmed: bool) -> Forecast:
+def _forecast(past: Past, growth: Growth, state: State) -> Forecast:
     """The range allows for the error of the fit, and reaches from the usual pace to the present one."""
-    present = growth.bytes / growth.seconds
-    usual = (_usual_pace(past, growth) if confirmed else None) or present
+    present = usual = growth.bytes / growth.seconds
+    if state.confirmed_by:
+        kept_up = _share_kept_up(past, growth, state)
+        usual = _pace_of_the_last_day(past, growth, state) or kept_up * (_usual_pace(past, growth) or present)
     doubt = 1 + _LEAST_DOUBT + 4 / growth.signal_to_noise
     return Forecast(usual * HOUR, min(usual, present) / doubt * HOUR, max(usual, present) * doubt * HOUR)
+
+
+def _share_kept_up(past: Past, growth: Growth, state: State) -> float:
+    """Of the fitted pace, since the fit last held. A short pause moves it little."""
+    assert state.confirmed_by
+    window = past.window(max(growth.end, state.started))
+    if len(window) < thresholds.FEWEST_BINS or growth.steps or growth.counted != is_counted(window):
+        return 1
+    view = View.of(window)
+    expected, risen = float(view.progress(growth.terms)[-1]), max(float(view.memory[-1] - view.memory[0]), 0)
+    if risen >= thresholds.KEPT_UP * expected:
+        return 1
+    # Without request counts a pause may be a quiet night, so it weighs against all the growth before it.
+    before = state.confirmed_by.bytes * thresholds.STOPPED if growth.counted else growth.bytes
+    return (before + risen) / (before + expected)
+
+
+def _pace_of_the_last_day(past: Past, growth: Growth, state: State) -> float | None:
+    """Without request counts, only the memory itself shows what a day of traffic adds."""
+    assert state.confirmed_by
+    if growth.counted or growth.steps or max(state.started, state.confirmed_by.start) > past.now - DAY:
+        return None
+    window = past.window(past.now - DAY, HOUR / 2)
+    risen, seconds = float(window.low[-1] - window.low[0]), float(np.ptp(window.first_time))
+    return risen / seconds if risen > 0 and seconds > _ALMOST_A_DAY else None
 
 
 def _loaded_slope(past: Past, growth: Growth) -> float | None:
@@ -40,7 +68,7 @@ def with_growth(state: State, past: Past, growth: Growth) -> State:
     """The state with this growth and its rates."""
     known = state.growth.loaded_per_second if state.growth else None
     growth = replace(growth, loaded_per_second=_loaded_slope(past, growth) or known)
-    return replace(state, growth=growth, forecast=_forecast(past, growth, confirmed=state.verdict == "leak"))
+    return replace(state, growth=growth, forecast=_forecast(past, growth, state))
 
 
 def _usual_pace(past: Past, growth: Growth) -> float | None:

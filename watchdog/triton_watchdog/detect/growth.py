@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import Floats, Mask
 from triton_watchdog.core.units import KIB
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.cause import name_cause
@@ -59,14 +59,15 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
     needed = max(_ratio_needed(width, grown / level, view.counted) * share, _LEAST_RATIO)
     if grown / noise < needed or not _is_spread(trend - trend[0], unexplained):
         return None
-    net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * stepped[-1])
+    # From the second bin, since the jump at a process's start makes up for no later fall.
+    net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * (stepped[-1] - max(stepped[1], 0)))
     if (
         net_rise < _LEAST_NET_RISE * grown
         or regression.certainty(lead, load) < thresholds.STANDARD_ERRORS + 1
     ):
         return None
 
-    cause, terms = _explain(view, regression, options, clocks[-1] - clocks[0])
+    cause, terms = _explain(view, regression, options, clocks)
     lasted = min(_duration(view.time, trend), _duration(view.time, unexplained))
     return Growth(
         start=float(view.time[0]),
@@ -140,10 +141,10 @@ def _scarcity(bins: int) -> float:
 
 
 def _explain(
-    view: View, regression: Regression, options: list[Term], moved: Floats
+    view: View, regression: Regression, options: list[Term], clocks: Floats
 ) -> tuple[Cause, list[Term]]:
-    """The terms of the fit, and what can be said of them. Each option's clock has `moved` so far."""
-    drivers = regression.groups[0]
+    """The terms of the fit, and what can be said of them. Each option has a column in `clocks`."""
+    drivers, moved = regression.groups[0], clocks[-1] - clocks[0]
     grown = regression.weights[drivers] * moved
     major = [int(i) for i in np.argsort(-grown, kind="stable") if grown[i] >= _MINOR_TERM * grown.sum()]
     grown *= grown.sum() / grown[major].sum()
@@ -151,15 +152,26 @@ def _explain(
 
     misfits = regression.misfits_in_place_of(major[0], drivers) + len(view.window) * _PAGE**2
     tolerated = misfits.min() * thresholds.RULED_OUT * _PER_COLUMN ** len(regression.chosen)
+    fits = misfits <= tolerated
+    if fits[0] and options[0].driver == "time":
+        # Even traffic is time with some jitter, which is no evidence against it.
+        fits |= _is_even(clocks, view.time) & [option.driver == "requests" for option in options]
     plausible = [
         replace(options[i], bytes_each=float(grown[major[0]] / moved[i]))
         for i in misfits.argsort(kind="stable")
-        if misfits[i] <= tolerated
+        if fits[i]
     ]
     cause, terms = name_cause(terms, grown[major[0]] / grown[major].sum(), plausible, view.counted)
     if any(term.driver == "time" for term in plausible) and (reloaded := _evenly_reloaded(view)):
         cause = Cause(candidates=tuple(dict.fromkeys((*reloaded, *cause.candidates))))
     return cause, terms
+
+
+def _is_even(clocks: Floats, time: Floats) -> Mask:
+    """For each clock, whether it kept nearly the same pace in every eighth of the window."""
+    marks = np.linspace(0, len(time) - 1, min(9, len(time))).astype(int)
+    paces = np.diff(clocks[marks], axis=0) / np.diff(time[marks])[:, None]
+    return np.asarray(paces.min(axis=0) > thresholds.EVEN * paces.max(axis=0))
 
 
 def _evenly_reloaded(view: View) -> list[str]:

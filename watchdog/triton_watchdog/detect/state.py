@@ -98,11 +98,10 @@ class State:
     bytes_per_queued: float | None = None  # while there is a backlog
     pace: Pace | None = None
 
-    def recent_pace(self) -> tuple[float | None, float | None]:
-        """Bytes per hour, and how many seconds ahead they can be trusted. A leak's rate has no such bound."""
+    def recent_pace(self, leaked_for: float | None) -> tuple[float | None, float | None]:
+        """Bytes per hour, and how many seconds ahead they can be trusted."""
         pace, forecast = self.pace, self.forecast
         is_outrun = pace and forecast and pace.bytes_per_hour > 2 * forecast.fastest
         if forecast and self.growth and self.sustained and not is_outrun:
-            unconfirmed = thresholds.HORIZON * self.growth.seconds
-            return forecast.bytes_per_hour, None if self.verdict == "leak" else unconfirmed
+            return forecast.bytes_per_hour, thresholds.HORIZON * (leaked_for or self.growth.seconds)
         return (pace.bytes_per_hour, pace.horizon) if pace else (None, None)

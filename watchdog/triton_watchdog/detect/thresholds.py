@@ -42,9 +42,11 @@ KEEPS_PACE = 0.9  # the later half grows at least at this share of the mean pace
 # The cause
 RULED_OUT = 1.5  # a driver of gradual growth is dropped at this many times the best one's squared error
 RULED_OUT_LOG_ODDS = 4  # a driver of steps is dropped when it is this much less likely than the best
+EVEN = 0.9  # traffic whose lowest rate is this share of its highest cannot be told from time
 DOMINANT = 0.75  # of two leaking models, one is the suspect if it is behind this share of the growth
 
 # The end of a leak
+KEPT_UP = 0.6  # under this share of its pace, it has slowed, and its rate follows
 STOPPED = 0.3  # it surely grows at less than this share of its pace
 LONGEST_WAIT = 8  # the longer it has lasted, the longer it must pause, up to this
 QUIET_NIGHT = 48  # or this without request counts. A new process that stays flat so long is cleared too

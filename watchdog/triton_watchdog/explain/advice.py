@@ -23,7 +23,7 @@ def known_leak(subject: Subject) -> Advisory | None:
     if (
         place.holder == "client"
         or subject.facts.is_pytriton
-        or (subject.diagnosis and subject.diagnosis.holder)
+        or (subject.diagnosis and (subject.diagnosis.holder or subject.diagnosis.cause == "response_cache"))
     ):
         return None
     fitting = (

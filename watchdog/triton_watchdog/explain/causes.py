@@ -4,14 +4,18 @@ from dataclasses import replace
 from typing import Literal
 
 from triton_watchdog.accounting.account import Account
-from triton_watchdog.accounting.holders import SHM, gpu_series, holder
+from triton_watchdog.accounting.holders import SERVER, SHM, gpu_series, holder
+from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.memory import blamed
 from triton_watchdog.explain.subject import Place, Reload, Subject
-from triton_watchdog.triton.model_config import lives_in_server
+from triton_watchdog.triton.arguments import response_cache_bytes
+from triton_watchdog.triton.model_config import lives_in_server, section
+
+CACHE_WITH_INDEX = 1.25  # the keys of the response cache are outside its size
 
 
 def models_behind(one: SeriesReport) -> tuple[str, ...]:
@@ -77,6 +81,8 @@ def subject_of(
             f"{listed(server.failures)} failed to load, and each failed attempt can leave memory behind."
         )
     diagnosis = next((view.diagnoses[one.name] for one in group if one.name in view.diagnoses), None)
+    if place.memory == "host" and place.holder in ("server", "total"):
+        diagnosis = _response_cache(models, view, facts)
     if lead.verdict == "leak" and place.model and not getattr(facts.settings, "probe_dir", None):
         notes.append("The probe would name the line of code: `triton-watchdog doctor` says how to add it.")
     subject = Subject(
@@ -93,6 +99,19 @@ def subject_of(
     if limit is None or not limit.limit:
         return subject
     return replace(subject, limit_name=limit.label, fullness=limit.used / limit.limit)
+
+
+def _response_cache(models: tuple[str, ...], view: ServerView, facts: ServerFacts) -> Diagnosis | None:
+    """While the server has grown by less than its cache takes, and a model behind the growth uses that."""
+    size = response_cache_bytes(facts.process.arguments if facts.process else ())
+    grown = next((one.retained_bytes for one in view.series if one.name == SERVER), None)
+    users = (
+        section(facts.configs.get(name, {}), "response_cache").get("enable")
+        for name in models or facts.configs
+    )
+    if grown is None or grown >= CACHE_WITH_INDEX * size or not any(users):
+        return None
+    return Diagnosis("response_cache", bytes_to_fill=max(size - grown, 0))
 
 
 def _reload(model: str, place: Place, account: Account) -> Reload:

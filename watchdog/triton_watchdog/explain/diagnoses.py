@@ -20,6 +20,10 @@ _WITHOUT_HOLDER = {
         "PyTorch's allocated memory grows, and the probe cannot see what holds the tensors.",
         "find the tensors with `torch.cuda.memory._record_memory_history()`",
     ),
+    ("response_cache", False): (
+        "That fits Triton's response cache, which takes its memory as it fills.",
+        "lower the size in Triton's --cache-config",
+    ),
     ("allocator", False): (
         "The model has freed this memory, but malloc keeps it.",
         "start Triton with MALLOC_ARENA_MAX=2 and MALLOC_MMAP_THRESHOLD_=16384",
@@ -39,7 +43,11 @@ _WITHOUT_HOLDER = {
 
 
 def is_cache_that_fits(diagnosis: Diagnosis | None, headroom: float | None) -> bool:
-    if diagnosis is None or diagnosis.cause != "cache" or diagnosis.bytes_to_fill is None:
+    if (
+        diagnosis is None
+        or diagnosis.cause not in ("cache", "response_cache")
+        or diagnosis.bytes_to_fill is None
+    ):
         return False
     return headroom is None or diagnosis.bytes_to_fill < CACHE_MAY_TAKE * headroom
 

@@ -1,5 +1,6 @@
 """Findings about memory itself: leaks, growth that will reach the limit, retention and backlog."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Kind, Severity
 from triton_watchdog.core.units import DAY, HOUR, format_size
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import listed, sentences
+from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES
 from triton_watchdog.explain import advice, diagnoses, outlook
 from triton_watchdog.explain.subject import Place, Subject
 
@@ -36,7 +38,9 @@ def for_verdict(subject: Subject) -> list[Finding]:
     """The finding for the leading series' verdict, if it has one."""
     lead, stall = subject.lead, subject.stall
     if lead.verdict == "retention":
-        return [_retention(subject)]
+        # A recycle shows in the bytes at once, and in the verdict only at the detector's next run.
+        is_freed = lead.retained_bytes is not None and lead.retained_bytes < LEAST_BYTES
+        return [] if is_freed else [_retention(subject)]
     if lead.verdict == "backlog" and not stall:
         return [_backlog(subject)]
     # Growth that was confirmed only during a stall is the requests that wait.
@@ -93,9 +97,7 @@ def _leak(subject: Subject) -> Finding:
         f"Leak in {subject.place.name}: {_pace(subject)}.",
         advisory.sentence(release) if advisory and release else _probes_observation(subject),
     )
-    severity: Severity = "warning"
-    if left is not None:
-        severity = "critical" if left < CRITICAL_WITHIN else "warning" if left < WARNING_WITHIN else "info"
+    severity = _severity_of_a_leak(left, max(one.leaked_for_seconds or math.inf for one in subject.series))
     idle, loaded = lead.idle_bytes_per_hour, lead.loaded_bytes_per_hour
     is_flat = lead.driver == "requests" and idle is not None and abs(idle) < FLAT_SHARE * (loaded or 0)
     evidence = (
@@ -107,6 +109,15 @@ def _leak(subject: Subject) -> Finding:
     finding = _finding("leak", severity, subject, summary, remedy, *evidence)
     when = outlook.time_left(left, soonest.limit_bytes, subject.limit_name, soonest.seconds_to_limit_range)
     return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left, outlook=when)
+
+
+def _severity_of_a_leak(left: float | None, lasted: float) -> Severity:
+    """Much growth levels off, so a page waits for it as long as that costs only a fifth of the time left."""
+    if left is None:
+        return "warning"
+    if left < CRITICAL_WITHIN:
+        return "critical"
+    return "warning" if left < min(HORIZON * lasted, WARNING_WITHIN) else "info"
 
 
 def _retention(subject: Subject) -> Finding:

@@ -7,12 +7,42 @@ from triton_watchdog.accounting.holders import SHM, holder
 from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.detect.signals import least_growth
 from triton_watchdog.explain.causes import models_behind, subject_of
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.memory import is_running_out, running_out
 
+HELD_FOR = 1 / 4  # of `confirm_after`: three runs of the detector
 
-def safety_net(view: ServerView, server: ServerState, leaks: list[Finding]) -> list[Finding]:
+
+class SafetyNet:
+    """A critical finding outlasts a short pause in growth, as when the kernel reclaims at the limit."""
+
+    def __init__(self) -> None:
+        self._critical: list[
+            tuple[Finding, float, float]
+        ] = []  # each with when it was found, and the memory then
+
+    def __call__(self, view: ServerView, server: ServerState, leaks: list[Finding]) -> list[Finding]:
+        found, now = _running_out(view, server, leaks), view.account.steady_time
+        levels = {one.name: one.memory_bytes or 0 for one in view.series}
+        said = [*found, *(one for one in leaks if one.kind == "leak" and one.severity == "critical")]
+        ended = {name for one in said for name in one.series} | server.unmeasured(view)
+        held = [
+            (one, since, level)
+            for one, since, level in self._critical
+            if now - since < HELD_FOR * server.confirm_after
+            and ended.isdisjoint(one.series)
+            and one.suspect not in server.not_running
+            and levels.get(one.series[0], 0) > level - least_growth(level)
+        ]
+        self._critical = held + [
+            (one, now, levels[one.series[0]]) for one in found if one.severity == "critical"
+        ]
+        return found + [one for one, _, _ in held]
+
+
+def _running_out(view: ServerView, server: ServerState, leaks: list[Finding]) -> list[Finding]:
     """One finding for each limit."""
     by_limit: dict[Limit | None, list[SeriesReport]] = defaultdict(list)
     # A series that is no longer read belongs to a process that has ended, unless a source is at fault.

@@ -70,7 +70,10 @@ class Series:
         retained = None
         if state.loaded_bytes is not None and seen.memory_bytes is not None:
             retained = max(seen.memory_bytes - state.loaded_bytes, 0)
-        recent, horizon = state.recent_pace()
+        leaked_for = None
+        if state.confirmed_by and self.events and seen.time is not None:
+            leaked_for = state.confirmed_by.seconds + max(seen.time - self.events[-1].time, 0)
+        recent, horizon = state.recent_pace(leaked_for)
         report = SeriesReport(
             self.name,
             seen.samples,
@@ -83,6 +86,7 @@ class Series:
             recent_horizon_seconds=horizon,
             sustained=state.sustained,
             events=self.events,
+            leaked_for_seconds=leaked_for,
         )
         if growth is None or forecast is None:
             return replace(report, bytes_per_hour=recent) if state.verdict == "growing" else report

@@ -30,6 +30,15 @@ def repositories(arguments: Sequence[str]) -> list[str]:
     return option_values(arguments, "--model-repository", "--model-store")
 
 
+def response_cache_bytes(arguments: Sequence[str]) -> int:
+    """The size of the local cache, which Triton takes at its start but touches only as it fills."""
+    local = re.findall(
+        r"^local,size=(\d+)$", "\n".join(option_values(arguments, "--cache-config")), re.MULTILINE
+    )
+    sizes = [*option_values(arguments, "--response-cache-byte-size"), *local]
+    return int(sizes[-1]) if sizes and sizes[-1].isdecimal() else 0
+
+
 def without_keys(arguments: Sequence[str]) -> tuple[str, ...]:
     """Hides the secret in `<groups>:<header>=<secret>`, which restricts an API."""
     hidden = list(arguments)

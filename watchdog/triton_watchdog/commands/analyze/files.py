@@ -17,6 +17,7 @@ from triton_watchdog.commands.analyze.analysis import (
     without_time_left,
 )
 from triton_watchdog.commands.analyze.crashes import crash_finding
+from triton_watchdog.commands.analyze.jumps import jump_finding
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
@@ -134,6 +135,8 @@ def _findings(
             found[trace.name] = [crash, *(other for other in found[trace.name] if other.kind != "leak")]
         else:
             notes += _ended_leak(report)
+            if all(one.severity == "info" for one in found[trace.name]):
+                found[trace.name] += filter(None, [jump_finding(trace, confirm_after)])
     # A process's leak also shows in its GPU or container, and is one finding.
     in_whole = {name: {finding.kind for finding in findings} for name, findings in found.items()}
     for trace in traces:

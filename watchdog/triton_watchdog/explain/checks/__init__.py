@@ -24,7 +24,7 @@ def all_checks() -> list[Check]:
         server_deaths.check,
         lost_gpus.check,
         dead_instances.Check(),
-        memory.check,
+        memory.Check(),
         resource_leaks.Check(),
         stuck_models.Check(),
         shm_regions.check,

@@ -13,11 +13,20 @@ from triton_watchdog.explain.causes import by_cause, subject_of
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.memory import for_verdict
 from triton_watchdog.explain.outlook import time_left
-from triton_watchdog.explain.safety_net import safety_net
+from triton_watchdog.explain.safety_net import SafetyNet
 from triton_watchdog.explain.subject import Subject
 
 
-def check(view: ServerView, server: ServerState) -> list[Finding]:
+class Check:
+    def __init__(self) -> None:
+        self._safety_net = SafetyNet()
+
+    def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
+        findings = _for_verdicts(view, server)
+        return findings + self._safety_net(view, server, findings)
+
+
+def _for_verdicts(view: ServerView, server: ServerState) -> list[Finding]:
     findings = []
     leaks: dict[Limit, list[tuple[Finding, Subject]]] = defaultdict(list)
     for verdict in ("leak", "retention", "backlog"):
@@ -29,8 +38,7 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
                     leaks[limit].append((finding, subject))
                 elif verdict == "leak" or subject.place.model not in server.not_running:
                     findings.append(finding)
-    findings += [one for limit, under in leaks.items() for one in _with_shares(under, limit, view)]
-    return findings + safety_net(view, server, findings)
+    return findings + [one for limit, under in leaks.items() for one in _with_shares(under, limit, view)]
 
 
 def _with_shares(leaks: list[tuple[Finding, Subject]], limit: Limit, view: ServerView) -> Iterator[Finding]:

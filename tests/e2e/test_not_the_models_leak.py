@@ -1,0 +1,61 @@
+"""Growth that looks like a model's leak on a real Triton, and is something else."""
+
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from tritonclient import grpc
+
+from tests.support.daemon import Daemon, environment
+from tests.support.models import plain, slow
+from tests.support.triton import Triton
+from triton_watchdog.commands.child import Child
+from triton_watchdog.commands.demo.install import install
+from triton_watchdog.core.units import MIB
+
+pytestmark = pytest.mark.e2e
+
+
+def ever_raised(daemon):
+    lines = (json.loads(line) for line in daemon.log().splitlines() if line.startswith("{"))
+    return [line for line in lines if line["event"] == "finding"]
+
+
+def test_a_response_cache_that_fills_pages_nobody(tmp_path):
+    model = plain("embed", config="response_cache { enable: true }")
+    caches = next(install().root.glob("*/tritonserver/caches"))
+    args = [f"--cache-config=local,size={256 * MIB}", f"--cache-directory={caches}"]
+    with (
+        Triton(tmp_path, [model], args=args) as triton,
+        Daemon(tmp_path, "--memory-limit", "2Gi", triton=triton) as daemon,
+        grpc.InferenceServerClient(triton.grpc_address) as client,
+    ):
+        before = psutil.Process(triton.pid).memory_info().rss
+        for second in range(100):
+            for number in range(12):
+                values = np.full((1, 65536), 100 * second + number, np.float32)
+                client.infer("embed", [grpc.InferInput("IN", [1, 65536], "FP32").set_data_from_numpy(values)])
+            daemon.cycles(1)
+        assert psutil.Process(triton.pid).memory_info().rss > before + 240 * MIB
+        assert [one for one in ever_raised(daemon) if one["severity"] != "info"] == []
+        assert any("response cache" in one["summary"] for one in ever_raised(daemon))
+
+
+def test_a_client_that_outruns_the_model_is_a_backlog_and_no_leak(tmp_path):
+    with Triton(tmp_path, [slow("detect", 0.25)]) as triton, ExitStack() as stack:
+        script, log = Path(__file__).with_name("overloading_client.py"), tmp_path / "client.log"
+        line = [sys.executable, str(script), triton.grpc_address, "detect", "75"]
+        stack.callback(Child.logged(line, environment(), log).stop, 0)
+        watching = ["--watch-process", f"{script.name} {triton.grpc_address}"]
+        daemon = stack.enter_context(Daemon(tmp_path, *watching, triton=triton))
+        daemon.until(lambda: "drained" in log.read_text(), 240, "the queue to drain")
+        daemon.cycles(20)
+        raised = ever_raised(daemon)
+    assert [one for one in raised if one["kind"] == "leak"] == []
+    assert any(
+        "Bound the client's concurrency" in one["remedy"] for one in raised if one["kind"] == "backlog"
+    )
