@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.scenarios import SETS, simulate
 from triton_watchdog.commands.analyze.analysis import timed
 from triton_watchdog.core.samples import Trace
-from triton_watchdog.core.units import DAY, MINUTE
+from triton_watchdog.core.units import DAY, HOUR, MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.memory import WARNING_WITHIN, memory_findings
 from triton_watchdog.pipeline.replay import replay
@@ -39,6 +39,8 @@ def outcome(family, seed: int, number: int) -> Counter[str]:
         return Counter({truth["label"]: 1, f"{truth['label']} days": np.ptp(trace.time) / DAY, **pages})
     if not verdict or not 0 < (left := verdict.seconds_to_limit or 0) < WARNING_WITHIN:
         return Counter({"leaks unconfirmed, or over 14 days from the limit": 1})
+    if truth.get("bytes_per_hour"):  # the first estimate is for the traffic of that hour
+        left = (verdict.limit_bytes - verdict.memory_bytes) / truth["bytes_per_hour"] * HOUR
     waited = (page.last_seen if page else trace.time[-1]) - verdict.last_seen
     if waited > (1 - LEAST_SHARE_LEFT) * left:
         return Counter({"leaks paged late": 1, f"  late: {family.__name__}": 1})

@@ -74,6 +74,21 @@ def test_perfectly_even_traffic_cannot_tell_requests_from_time():
     assert report.candidates == ("embed",)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_even_traffic_with_jitter_is_no_evidence_for_time(seed):
+    counts = (20 * seconds(200) + np.random.default_rng(seed).integers(0, 8, 200)).astype(float)
+    report = replayed(MIB * seconds(200), {"rank": counts})
+    assert (report.verdict, report.driver, report.candidates) == ("leak", None, ("rank",))
+
+
+def test_the_rate_follows_a_leak_that_has_slowed():
+    requests = three_models(520)
+    each = np.where(seconds(520) < 400, 64 * KIB, 8 * KIB)
+    grown = (np.diff(requests["rank"], prepend=0) * each).cumsum()
+    before, after = (replayed(grown[:end], {k: v[:end] for k, v in requests.items()}) for end in (400, 520))
+    assert after.verdict == "leak" and after.bytes_per_hour < before.bytes_per_hour / 4
+
+
 def test_without_request_counts_the_driver_is_unknown():
     report = replayed(MIB * seconds(90))
     assert (report.verdict, report.driver, report.idle_bytes_per_hour) == ("leak", None, None)

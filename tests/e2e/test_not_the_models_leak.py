@@ -1,6 +1,7 @@
 """Growth that looks like a model's leak on a real Triton, and is something else."""
 
 import json
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 from tritonclient import grpc
 
 from tests.support.daemon import Daemon, environment
-from tests.support.models import plain, slow
+from tests.support.models import slow
+from tests.support.onnx import with_weights
 from tests.support.triton import Triton
 from triton_watchdog.commands.child import Child
 from triton_watchdog.commands.demo.install import install
@@ -19,14 +21,17 @@ from triton_watchdog.core.units import MIB
 
 pytestmark = pytest.mark.e2e
 
+OWN = re.compile("host/(tritonserver|model|process)")
+
 
 def ever_raised(daemon):
+    """About its own processes: the container and /dev/shm are shared with other tests."""
     lines = (json.loads(line) for line in daemon.log().splitlines() if line.startswith("{"))
-    return [line for line in lines if line["event"] == "finding"]
+    return [line for line in lines if line["event"] == "finding" and OWN.search(line["id"])]
 
 
 def test_a_response_cache_that_fills_pages_nobody(tmp_path):
-    model = plain("embed", config="response_cache { enable: true }")
+    model = with_weights("embed", 1, config="response_cache { enable: true }")
     caches = next(install().root.glob("*/tritonserver/caches"))
     args = [f"--cache-config=local,size={256 * MIB}", f"--cache-directory={caches}"]
     with (
