@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +14,7 @@ from tritonclient import grpc
 
 from tests.support.daemon import Daemon, environment
 from tests.support.models import slow
+from tests.support.needs import own_dev_shm
 from tests.support.onnx import with_weights
 from tests.support.triton import Triton
 from triton_watchdog.commands.child import Child
@@ -21,7 +23,7 @@ from triton_watchdog.core.units import MIB
 
 pytestmark = pytest.mark.e2e
 
-OWN = re.compile("host/(tritonserver|model|process)")
+OWN = re.compile("host/(tritonserver|model|process)|^shm_regions$")
 
 
 def ever_raised(daemon):
@@ -64,3 +66,29 @@ def test_a_client_that_outruns_the_model_is_a_backlog_and_no_leak(tmp_path):
     assert any(
         "Bound the client's concurrency" in one["remedy"] for one in raised if one["kind"] == "backlog"
     )
+
+
+def test_regions_that_a_client_registers_are_one_finding_whose_call_frees_them(tmp_path):
+    size = 512 * 1024
+    with (
+        Triton(tmp_path, [with_weights("embed", 1)], wrapper=own_dev_shm("1g")) as triton,
+        Daemon(tmp_path, "--memory-limit", "2Gi", triton=triton) as daemon,
+        grpc.InferenceServerClient(triton.grpc_address) as client,
+    ):
+        names = [f"frame{number}" for number in range(70)]
+        for name in names:
+            region = Path(f"/proc/{triton.pid}/root/dev/shm", name)
+            region.write_bytes(bytes(size))
+            client.register_system_shared_memory(name, f"/{region.name}", size)
+            tensor = grpc.InferInput("IN", [1, size // 4], "FP32")
+            tensor.set_shared_memory(name, size)
+            client.infer("embed", [tensor])
+            daemon.cycles(1)
+        finding = daemon.finding("shm_regions", id="shm_regions", severity="warning")
+        assert {one["kind"] for one in ever_raised(daemon)} == {"shm_regions"}
+        held = psutil.Process(triton.pid).memory_info().rss
+        for name in names:
+            call = re.search("`(curl -X POST .*?)`", finding["remedy"])[1].replace("NAME", name)
+            subprocess.run(call, shell=True, check=True, capture_output=True)
+        assert psutil.Process(triton.pid).memory_info().rss < held - 30 * MIB
+        daemon.until(lambda: not daemon.findings(id="shm_regions"), what="the finding to end")

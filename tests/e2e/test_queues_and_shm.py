@@ -1,6 +1,5 @@
 """A stalled model, /dev/shm filling, and registered regions piling up."""
 
-import subprocess
 import time
 import uuid
 from pathlib import Path
@@ -11,6 +10,7 @@ from tritonclient import grpc
 
 from tests.support.daemon import Daemon
 from tests.support.models import Model, plain, slow
+from tests.support.needs import own_dev_shm
 from tests.support.triton import Triton
 from triton_watchdog.core.units import MIB
 
@@ -42,11 +42,8 @@ def test_a_queue_that_grows_while_nothing_completes_is_a_stall_and_a_slow_model_
 
 
 def test_a_small_dev_shm_that_fills_is_reported(tmp_path):
-    own_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m shm /dev/shm && exec "$@"', "-"]
-    if subprocess.run([*own_shm, "true"], capture_output=True).returncode:
-        pytest.skip("needs the right to mount")
     with (
-        Triton(tmp_path, [plain("embed")], wrapper=own_shm) as triton,
+        Triton(tmp_path, [plain("embed")], wrapper=own_dev_shm("64m")) as triton,
         Daemon(tmp_path, triton=triton) as daemon,
     ):
         hoard = Path(f"/proc/{triton.pid}/root/dev/shm/hoard")

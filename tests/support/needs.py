@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,18 @@ def shared(relative):
     if not path.exists():
         pytest.skip(f"../shared/{relative} is absent")
     return path
+
+
+def own_dev_shm(size):
+    """A wrapper that gives a server a /dev/shm which no other test fills or watches."""
+    wrapper = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} shm /dev/shm && exec "$@"',
+        "-",
+    ]
+    if subprocess.run([*wrapper, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    return wrapper

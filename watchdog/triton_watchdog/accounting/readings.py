@@ -25,17 +25,23 @@ class Memory:
     tritons_limits: dict[str, Limit] = field(default_factory=dict)  # by resource
     server_start: int | None = None
     sharing: float | None = None  # how much of the time other programs run in Triton's cgroup
+    in_client_regions: float = (
+        0  # of the server's memory: it counts towards the limit, but is in no series of its own
+    )
 
     def after(self, server: Server, given_limit: float | None, watched: Collection[str]) -> "Memory":
         host, sharing = server.host, self.sharing
         if host.container:
             shared = float(host.container_is_shared)
             sharing = shared if sharing is None else sharing + SHARING_MEMORY * (shared - sharing)
+        mapped = sum(one.shared_bytes for one in server.processes(SERVER_ROLE))
+        registered = server.triton.shm_region_bytes if server.observation.triton else self.in_client_regions
         now = Memory(
             limits={name: one for name, one in self.limits.items() if name in watched},
             ownership={name: one for name, one in self.ownership.items() if name in watched},
             server_start=host.server.start_ticks if host.server else self.server_start,
             sharing=sharing,
+            in_client_regions=min(mapped, registered),
         )
         living = {
             role: [one for one in members if not one.zombie] for role, members in server.by_role.items()
@@ -59,7 +65,9 @@ class Memory:
             self.tritons_limits[HOST] = limit
         for role, start in starts.items():
             size, around = sum(one.memory_bytes or 0 for one in server.processes(role)), limit
-            if role.startswith(CLIENT_ROLE):
+            if role == SERVER_ROLE:
+                size = max(size - round(self.in_client_regions), 0)
+            elif role.startswith(CLIENT_ROLE):
                 its_own = () if host.server else (given, host.limit_bytes)  # in a client's pod
                 around = tightest(host, size, its_own, host.client_containers.get(role))
             self._add(server, f"host/{role}", size, around, start)

@@ -34,7 +34,7 @@ KINDS = {
     "model_stalled": Rules(caused_by=("instance_died",), is_slow_to_see=True),
     "serving_failure": Rules(about="serving"),
     "resource_leak": Rules(about="serving", source="host"),
-    "shm_filling": Rules(caused_by=("leak",), source="host"),
+    "shm_filling": Rules(caused_by=("leak", "shm_regions"), source="host"),
     "shm_regions": Rules(about="serving"),
     "gpu_imbalance": Rules(is_slow_to_see=True, source="nvml"),
     "gpu_lost": Rules(source="nvml"),

@@ -38,6 +38,7 @@ class Process:
     is_stub: bool = False  # a stub's own children share its role, but have no `model`
     start_ticks: int = 0  # since boot
     peak_bytes: int | None = None  # the most that it has held, between samples too
+    shared_bytes: int = 0  # the part of `memory_bytes` that is shared memory
 
     @property
     def identity(self) -> ProcessId:
@@ -161,6 +162,7 @@ class TritonSample:
     configs: Mapping[str, ModelConfig] = field(default_factory=dict)  # of served models, without tensors
     shm_regions: int | None = None  # registered by clients, system and CUDA together
     gaps: tuple[Gap, ...] = ()
+    shm_region_bytes: int = 0  # of the system ones
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,7 +97,7 @@ def _leak(subject: Subject) -> Finding:
         f"Leak in {subject.place.name}: {_pace(subject)}.",
         advisory.sentence(release) if advisory and release else _probes_observation(subject),
     )
-    severity = _severity_of_a_leak(left, max(one.leaked_for_seconds or math.inf for one in subject.series))
+    severity = severity_of_a_leak(left, subject.series)
     idle, loaded = lead.idle_bytes_per_hour, lead.loaded_bytes_per_hour
     is_flat = lead.driver == "requests" and idle is not None and abs(idle) < FLAT_SHARE * (loaded or 0)
     evidence = (
@@ -111,12 +111,13 @@ def _leak(subject: Subject) -> Finding:
     return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left, outlook=when)
 
 
-def _severity_of_a_leak(left: float | None, lasted: float) -> Severity:
+def severity_of_a_leak(left: float | None, series: Sequence[SeriesReport]) -> Severity:
     """Much growth levels off, so a page waits for it as long as that costs only a fifth of the time left."""
     if left is None:
         return "warning"
     if left < CRITICAL_WITHIN:
         return "critical"
+    lasted = max(one.leaked_for_seconds or math.inf for one in series)
     return "warning" if left < min(HORIZON * lasted, WARNING_WITHIN) else "info"
 
 

@@ -217,9 +217,18 @@ class HostSampler(Sampler[HostSample]):
         is_stub: bool = False,
     ) -> Process:
         memory = sizes.get(entry.pid)
-        size, peak = (memory.total, memory.peak) if memory else (None, None)
+        size, peak, shared = (memory.total, memory.peak, memory.shared) if memory else (None, None, 0)
         return Process(
-            entry.pid, self._start(entry), role, size, model, not memory, is_stub, entry.start_ticks, peak
+            entry.pid,
+            self._start(entry),
+            role,
+            size,
+            model,
+            not memory,
+            is_stub,
+            entry.start_ticks,
+            peak,
+            shared,
         )
 
     def _start(self, entry: Entry) -> float:

@@ -48,7 +48,7 @@ class TritonSampler(Sampler[TritonSample]):
         self._metrics = MetricsPage(settings)
         self._has_api = False  # the HTTP API has given statistics, or refused to
         self._cycle = 0
-        self._is_unsettled = self._regions_rose = False
+        self._is_unsettled = False
         self._last = TritonSample(None, None)
         self._configs: dict[str, ModelConfig | None] = {}
         self._gaps: dict[str, Gap] = {}
@@ -84,12 +84,11 @@ class TritonSampler(Sampler[TritonSample]):
         loaded = _with_stale_config(last.stats or {}, stats or {})
         changed = bool(loaded) or stats is None or stats.keys() != (last.stats or {}).keys()
         routine = fresh or self._cycle % INDEX_EVERY == 0
-        version, index, regions = last.version, last.index, last.shm_regions
+        version, index, regions = last.version, last.index, (last.shm_regions, last.shm_region_bytes)
         if routine or changed:
             version = self._permitted("metadata", lambda: self._client.version()[:MAX_TEXT])
-        if routine or changed or self._regions_rose:
+        if routine or changed or last.shm_regions:
             regions = self._regions()
-            self._regions_rose = (regions or 0) > (last.shm_regions or 0)
         if routine or changed or self._is_unsettled:
             index = self._permitted("model-repository", self._index)
         if stats is not None:
@@ -99,9 +98,8 @@ class TritonSampler(Sampler[TritonSample]):
             loaded |= {name for name in asleep if routine or stats.get(name) != (last.stats or {}).get(name)}
             self._refresh_configs(stats, set(stats) if everything else loaded, at_once=fresh)
         configs = {name: config for name, config in self._configs.items() if config}
-        return TritonSample(
-            version, stats, index, configs, regions, (*self._gaps.values(), *_shared_names(index))
-        )
+        gaps = (*self._gaps.values(), *_shared_names(index))
+        return TritonSample(version, stats, index, configs, regions[0], gaps, regions[1])
 
     def _statistics(self) -> dict[str, ModelStats] | None:
         try:
@@ -151,12 +149,13 @@ class TritonSampler(Sampler[TritonSample]):
         kept = sorted(self._client.index(), key=lambda item: item.state is None)[: 10 * MAX_MODELS]
         return tuple(IndexEntry(one.name, one.version, one.state, one.reason[:MAX_TEXT]) for one in kept)
 
-    def _regions(self) -> int | None:
-        counts = []
+    def _regions(self) -> tuple[int | None, int]:
+        """How many there are, and the bytes of those in host memory."""
+        sizes = {}
         for kind in ("system", "cuda"):
             with suppress(TritonError):  # switched off, restricted, or a build without CUDA
-                counts.append(self._client.shared_memory_regions(kind))
-        return sum(counts) if counts else None
+                sizes[kind] = self._client.shared_memory_regions(kind)
+        return sum(map(len, sizes.values())) if sizes else None, sum(sizes.get("system", ()))
 
     def _refresh_configs(self, served: Mapping[str, ModelStats], stale: set[str], *, at_once: bool) -> None:
         known = {name: config for name, config in self._configs.items() if name in served}

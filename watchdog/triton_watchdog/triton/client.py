@@ -74,12 +74,20 @@ class _Statistics(BaseModel):
     model_stats: list[VersionStats]
 
 
+class _Region(BaseModel):
+    byte_size: Count = 0
+
+
 class _Metadata(BaseModel):
     version: str
 
 
 _STATISTICS, _METADATA = TypeAdapter(_Statistics), TypeAdapter(_Metadata)
-_INDEX, _OBJECT, _LIST = TypeAdapter(list[IndexItem]), TypeAdapter(dict[str, Any]), TypeAdapter(list[Any])
+_INDEX, _OBJECT, _REGIONS = (
+    TypeAdapter(list[IndexItem]),
+    TypeAdapter(dict[str, Any]),
+    TypeAdapter(list[_Region]),
+)
 
 
 class TritonError(Exception):
@@ -124,9 +132,9 @@ class TritonClient:
     def config(self, model: str) -> dict[str, Any]:
         return self._read(_OBJECT, f"{_path(model)}/config")
 
-    def shared_memory_regions(self, kind: str) -> int:
-        """How many regions of `system` or `cuda` memory clients have registered."""
-        return len(self._read(_LIST, f"/{kind}sharedmemory/status"))
+    def shared_memory_regions(self, kind: str) -> list[int]:
+        """The size of each region of `system` or `cuda` memory that clients have registered."""
+        return [one.byte_size for one in self._read(_REGIONS, f"/{kind}sharedmemory/status")]
 
     def load(
         self, model: str, config: Mapping[str, Any] | None = None, files: Mapping[str, bytes] | None = None

@@ -4,7 +4,7 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import sentences
 from triton_watchdog.explain.check import ServerState, ServerView
-from triton_watchdog.explain.memory import RUNNING_OUT_CRITICAL_WITHIN, RUNNING_OUT_WITHIN
+from triton_watchdog.explain.memory import RUNNING_OUT_CRITICAL_WITHIN, RUNNING_OUT_WITHIN, severity_of_a_leak
 from triton_watchdog.explain.outlook import time_left
 
 NEARLY_FULL, FULL = 0.9, 0.98
@@ -20,7 +20,9 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
         if server.load_explains_growth(view)
         else [(shm.recent_seconds_to_limit, shm.recent_bytes_per_hour)]
     )
-    paces += [(shm.seconds_to_limit, shm.bytes_per_hour)] * (shm.verdict == "leak")
+    paces += [(shm.seconds_to_limit, shm.bytes_per_hour)] * (
+        shm.verdict == "leak" and severity_of_a_leak(shm.seconds_to_limit, [shm]) != "info"
+    )
     urgent = (pace for pace in paces if pace[0] is not None and pace[0] < RUNNING_OUT_WITHIN)
     left, rate = min(urgent, key=lambda pace: pace[0] or 0, default=(None, None))
     if fullness < NEARLY_FULL and left is None:

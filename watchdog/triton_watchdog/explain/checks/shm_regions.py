@@ -7,7 +7,8 @@ from triton_watchdog.accounting.holders import SERVER, SHM
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import SHM_REGIONS
 from triton_watchdog.core.units import format_size
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, sentences
+from triton_watchdog.detect.thresholds import RETAINED_BYTES
 from triton_watchdog.explain.check import RisenCount, ServerState, ServerView
 
 LARGE_SHARE = 0.1  # of /dev/shm or of the memory limit
@@ -16,7 +17,9 @@ MOST_NAMED = 20
 
 def check(view: ServerView, server: ServerState) -> list[Finding]:
     piling_up = (one for one in view.counts if one.use.resource == SHM_REGIONS and one.per_hour)
-    found = [_registered(one, view.settings.triton_url) for one in piling_up]
+    found = [_registered(view, one) for one in piling_up]
+    if not found and view.account.memory.in_client_regions >= RETAINED_BYTES:
+        found = [_registered(view, None)]
     if orphans := view.account.host.orphaned_regions:
         limits = filter(None, map(view.account.memory.limits.get, (SERVER, SHM)))
         found.append(
@@ -25,19 +28,33 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
     return found
 
 
-def _registered(count: RisenCount, url: str) -> Finding:
+def _registered(view: ServerView, piling_up: RisenCount | None) -> Finding:
+    size, url = view.account.memory.in_client_regions, f"{view.settings.triton_url}/v2/systemsharedmemory"
+    rise = (
+        None
+        if piling_up is None
+        else (
+            f"Shared-memory regions are piling up: from {piling_up.lowest:,.0f} registered to "
+            f"{piling_up.use.used:,.0f}, and {piling_up.per_hour:,.0f} more each hour."
+        )
+    )
     return Finding(
         id="shm_regions",
         kind="shm_regions",
-        severity="warning",
-        summary=(
-            f"Shared-memory regions are piling up: from {count.lowest:,.0f} registered to {count.use.used:,.0f}, and "
-            f"{count.per_hour:,.0f} more each hour. Triton keeps each one mapped until it is unregistered."
+        severity="warning" if piling_up else "info",
+        summary=sentences(
+            rise,
+            f"Regions that clients have registered hold {format_size(size)} of Triton's memory."
+            if size
+            else None,
+            "Triton keeps each one mapped until it is unregistered.",
         ),
         remedy=(
             "Make the client reuse its regions, or unregister each when done. Their names usually tell which "
-            f"client it is: `curl {shlex.quote(f'{url}/v2/systemsharedmemory/status')}`."
+            f"client it is: `curl {shlex.quote(f'{url}/status')}`. To free one that is no longer used: "
+            f"`curl -X POST {shlex.quote(f'{url}/region/NAME/unregister')}`."
         ),
+        series=(SHM,) if size else (),
         evidence=("CUDA regions are listed at /v2/cudasharedmemory/status.",),
     )
 
