@@ -27,7 +27,7 @@ def watched_traffic(tmp_path, **options):
     with (
         Receiver() as webhook,
         Triton(tmp_path, [streaming("stream"), plain("embed"), plain("rank")], **options) as triton,
-        Daemon(tmp_path, "--webhook-url", webhook.url, triton=triton) as daemon,
+        Daemon(tmp_path, "--webhook-url", webhook.url, "--memory-limit", "2Gi", triton=triton) as daemon,
         Traffic(triton, LOADS) as traffic,
     ):
         yield triton, daemon, traffic, webhook

@@ -52,7 +52,7 @@ class Scene(ExitStack):
         self.proxy = self.enter_context(UnreliableProxy(self.triton))
         self.enter_context(Traffic(self.triton, {"sound": Load(5, 5, 3), "leaky": Load(5, 7, 4)}))
         flags = [*self.proxy.flags, "--webhook-url", self.webhook.url, "--triton-timeout", "4s"]
-        flags += ["--memory-limit", "64GiB"]  # so that the leak's severity does not depend on the machine
+        flags += ["--memory-limit", "6GiB"]  # near enough to page at once, and too far to be reached
         self.daemon = self.enter_context(Daemon(self.folder, *flags, env=self.nvml.env, wrapper=self.wrapper))
         self.daemon.finding("leak", suspect="leaky")
         self.daemon.until(lambda: self.webhook.events("leak"), what="the alert")

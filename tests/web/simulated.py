@@ -161,5 +161,5 @@ def busy_server():
             Model("search", backend="ensemble"),
             Model("speech", backend="ensemble"),
         ],
-        limit=24 * GIB,
+        limit=10 * GIB,
     )

@@ -103,5 +103,6 @@ class State:
         pace, forecast = self.pace, self.forecast
         is_outrun = pace and forecast and pace.bytes_per_hour > 2 * forecast.fastest
         if forecast and self.growth and self.sustained and not is_outrun:
-            return forecast.bytes_per_hour, thresholds.HORIZON * (leaked_for or self.growth.seconds)
+            horizon = thresholds.HORIZON * (leaked_for or self.growth.seconds)
+            return forecast.bytes_per_hour, max(horizon, thresholds.NEAR) if leaked_for else horizon
         return (pace.bytes_per_hour, pace.horizon) if pace else (None, None)

@@ -3,7 +3,7 @@
 They are set on healthy traces: run the benchmarks in docs/detector.md after changing one.
 """
 
-from triton_watchdog.core.units import MIB
+from triton_watchdog.core.units import HOUR, MIB
 
 # Any growth
 LEAST_BYTES = 4 * MIB  # a healthy server creeps by one or two
@@ -55,6 +55,7 @@ UNDONE = 0.6  # a process that frees this share of the growth by itself was not 
 # The recent pace
 WARM_UP = 0.15  # this first share of the uptime says nothing of the size of later rises
 HORIZON = 4  # it is extended to at most this many times as long as the growth has lasted
+NEAR = 6 * HOUR  # in seconds, whatever `confirm_after` is: a leak's rate is always trusted this far
 STEADY = 1 / 3  # growth with this share in its later half is shown as `growing`
 
 # Retention

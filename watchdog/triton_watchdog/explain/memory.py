@@ -8,11 +8,11 @@ from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Kind, Severity
 from triton_watchdog.core.units import DAY, HOUR, format_size
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import listed, sentences
-from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES
+from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES, NEAR
 from triton_watchdog.explain import advice, diagnoses, outlook
 from triton_watchdog.explain.subject import Place, Subject
 
-CRITICAL_WITHIN, WARNING_WITHIN = 6 * HOUR, 14 * DAY  # of the limit, for a confirmed leak
+CRITICAL_WITHIN, WARNING_WITHIN = NEAR, 14 * DAY  # of the limit, for a confirmed leak
 RUNNING_OUT_CRITICAL_WITHIN, RUNNING_OUT_WITHIN = HOUR, DAY  # for any growth, at its recent pace
 SPED_UP = 4  # a leak whose recent pace is this many times its usual one has sped up by more than traffic does
 NEARLY_FULL = 0.8
