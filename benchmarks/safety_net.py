@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.scenarios import simulate_set
+from triton_watchdog.commands.analyze.analysis import timed
 from triton_watchdog.core.units import DAY, MINUTE
 from triton_watchdog.pipeline.replay import replay
 
@@ -39,7 +40,7 @@ def main(name: str, seed: int, per_family: int) -> None:
                 requests={model: totals[rows] for model, totals in trace.requests.items()},
                 loads={model: totals[rows] for model, totals in trace.loads.items()},
             )
-        report = replay(trace, CONFIRM_AFTER)
+        (report,) = timed([trace], [replay(trace, CONFIRM_AFTER)])
         left = report.recent_seconds_to_limit
         for key in (label, f"{label}: {server.truth['family']}"):
             traces[key] += 1

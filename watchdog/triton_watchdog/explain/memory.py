@@ -118,7 +118,8 @@ def severity_of_a_leak(left: float | None, series: Sequence[SeriesReport]) -> Se
     if left < CRITICAL_WITHIN:
         return "critical"
     lasted = max(one.leaked_for_seconds or math.inf for one in series)
-    return "warning" if left < min(HORIZON * lasted, WARNING_WITHIN) else "info"
+    soonest = min([left, *(one.seconds_to_limit_range[0] for one in series if one.seconds_to_limit_range)])
+    return "warning" if soonest < HORIZON * lasted and left < WARNING_WITHIN else "info"
 
 
 def _retention(subject: Subject) -> Finding:
