@@ -9,7 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.scenarios import SETS, simulate
+from benchmarks.scenarios import cases
+from benchmarks.scenarios.server import Case
 from triton_watchdog.commands.analyze.analysis import timed
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
@@ -30,33 +31,35 @@ def first_moments(trace: Trace) -> tuple[SeriesReport | None, SeriesReport | Non
     return next((one for one in growing if one.verdict == "leak"), None), next(pages, None)
 
 
-def outcome(family, seed: int, number: int) -> Counter[str]:
-    server = simulate(family, seed, number)
-    trace, truth = server.trace(family.__name__), server.truth
+def outcome(case: Case) -> Counter[str]:
+    trace, truth = case
     verdict, page = first_moments(trace)
-    if truth["label"] != "leak":
-        pages = {f"{truth['label']} that paged": 1, f"  paged: {family.__name__}": 1} if page else {}
-        return Counter({truth["label"]: 1, f"{truth['label']} days": np.ptp(trace.time) / DAY, **pages})
-    if not verdict or not 0 < (left := verdict.seconds_to_limit or 0) < WARNING_WITHIN:
-        return Counter({"leaks unconfirmed, or over 14 days from the limit": 1})
+    label, family = truth["label"], truth["family"]
+    if label != "leak":
+        counts = Counter({label: 1, f"{label} days": np.ptp(trace.time) / DAY})
+        counts.update([f"{label} called a leak"] * bool(verdict))
+        counts.update([f"{label} that paged", f"  paged: {family}"] * bool(page))
+        return counts
+    if not verdict or verdict.last_seen < truth["onset"]:
+        return Counter(["leaks", "leaks missed", f"  missed: {family}"])
+    if not 0 < (left := verdict.seconds_to_limit or 0) < WARNING_WITHIN:
+        return Counter(["leaks", "leaks over 14 days from the limit"])
     if truth.get("bytes_per_hour"):  # the first estimate is for the traffic of that hour
         left = (verdict.limit_bytes - verdict.memory_bytes) / truth["bytes_per_hour"] * HOUR
     waited = (page.last_seen if page else trace.time[-1]) - verdict.last_seen
     if waited > (1 - LEAST_SHARE_LEFT) * left:
-        return Counter({"leaks paged late": 1, f"  late: {family.__name__}": 1})
-    return Counter({"leaks paged in time" if page else "leaks whose trace ended before a page was due": 1})
+        return Counter(["leaks", "leaks paged late", f"  late: {family}"])
+    return Counter(
+        ["leaks", "leaks paged in time" if page else "leaks whose trace ended before a page was due"]
+    )
 
 
 def main(seed: int, per_family: int, names: list[str]) -> None:
     with ProcessPoolExecutor() as pool:
         for name in names:
-            runs = [
-                pool.submit(outcome, one, seed, number) for one in SETS[name] for number in range(per_family)
-            ]
-            counts = sum((run.result() for run in runs), Counter())
-            print(
-                f"{name}: {100 * counts['healthy that paged'] / counts['healthy days']:.1f} false pages per 100 days"
-            )
+            counts = sum(pool.map(outcome, cases(name, seed, per_family)), Counter())
+            false_pages = 100 * counts["healthy that paged"] / counts["healthy days"]
+            print(f"{name}: {false_pages:.1f} false pages per 100 days")
             for what, count in sorted(counts.items()):
                 print(f"{count:8.0f}  {what}")
 

@@ -27,7 +27,7 @@ _INTRODUCTION = f"""\
 | `kind`, `severity` | A section of the [runbook](runbook.md); `info`, `warning` or `critical` |
 | `series` | A holder of memory, such as `host/tritonserver`. On a finding, the one that leads |
 | `model` | On a finding or a growth figure, present only when the data points to one model |
-| `driver` | What a leak grows with: `requests`, `time` or `reloads` |
+| `driver` | What a leak grows with: `requests`, `failures`, `time` or `reloads` |
 | `verdict` | `warming_up`, `stable`, `growing`, `retention`, `backlog` or `leak` |
 | `memory` | `host`, or `gpu` for all GPUs together |
 | `basis` | Whether a cost is `measured` or `estimated` |

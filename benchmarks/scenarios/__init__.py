@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.scenarios import shapes, standard, steps, varied
-from benchmarks.scenarios.server import Family, Server
+from benchmarks.scenarios import real, shapes, standard, steps, varied
+from benchmarks.scenarios.server import Case, Family, Server
 
 SETS = {
     "standard": standard.FAMILIES,
@@ -30,3 +30,10 @@ def simulate_set(name: str, seed: int, per_family: int) -> Iterator[tuple[str, S
         np.random.default_rng(seed).permutation(len(cases)), cases, strict=True
     ):
         yield f"{place:03}.csv", simulate(family, seed, number)
+
+
+def cases(name: str, seed: int, per_family: int) -> Iterator[Case]:
+    """Of one of `SETS`, or of `real`, whose size is fixed."""
+    if name == "real":
+        return real.cases(seed)
+    return ((server.trace(file), server.truth) for file, server in simulate_set(name, seed, per_family))

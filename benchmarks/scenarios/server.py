@@ -235,3 +235,4 @@ class Server:
 
 
 Family = Callable[[Rng], Server]
+Case = tuple[Trace, dict[str, Any]]  # with what is true of it

@@ -185,3 +185,21 @@ def test_a_flush_of_part_of_a_leak_does_not_end_it():
     report = replayed(MIB * (time + 2 * (time % 100) * (time > 100)), three_models(400))
     assert verdicts(report).count("leak") == 1
     assert report.verdict == "leak"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_leak_on_the_error_path_follows_failures_and_is_confirmed_sooner_with_their_count(seed):
+    requests, rng = three_models(400, seed), np.random.default_rng(seed)
+    failed = (rng.poisson(4, 400) * (rng.random(80) < 0.4).repeat(5)).cumsum() * 1.0
+    counted, uncounted = (
+        replayed(MIB * failed, requests, **more) for more in ({"failures": {"rank": failed}}, {})
+    )
+    assert (counted.verdict, counted.driver, counted.suspect) == ("leak", "failures", "rank")
+    assert counted.bytes_per_failure == pytest.approx(MIB, rel=0.05)
+    assert "leak" not in verdicts(uncounted) or first(counted, "leak") < first(uncounted, "leak")
+
+
+def test_a_steady_share_of_failures_leaves_the_leak_to_requests():
+    requests = three_models(120)
+    report = replayed(EACH * requests["stream"], requests, failures={"stream": requests["stream"] // 4})
+    assert (report.driver, report.suspect) == ("requests", "stream")

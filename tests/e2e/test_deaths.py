@@ -1,19 +1,22 @@
 """Triton dying, and a stub dying under a Triton that stays healthy."""
 
 import os
+import shutil
 import signal
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import urllib3
 
 from tests.support.daemon import Daemon
-from tests.support.models import leaking, plain
+from tests.support.models import Model, leaking, plain
 from tests.support.receiver import Receiver
 from tests.support.traffic import Load, Traffic
-from tests.support.triton import Triton
+from tests.support.triton import Triton, require_triton
 from tests.support.waiting import wait_for
+from triton_watchdog.commands.demo.install import Installation
 from triton_watchdog.core.units import GIB, MIB
 
 pytestmark = pytest.mark.e2e
@@ -34,7 +37,7 @@ class Container:
         self.wrapper = ["sh", "-c", f'echo $$ > {self.folder}/cgroup.procs && exec "$@"', "-"]
 
     def limit(self, size):
-        self._limit.write_text(str(size))
+        self._limit.write_text(str(int(size)))
 
     def leave_room(self, size):
         self.limit(int(self._usage.read_text()) + size)
@@ -121,3 +124,36 @@ def test_a_dead_stub_is_critical_and_its_leak_is_not_resolved(tmp_path):
         assert "resolved" not in [event["event"] for event in receiver.events()]
         # A kill between sending a message and recording that sends the same message again.
         assert len({event["message_id"] for event in receiver.events("instance_died")}) == 1
+
+
+def test_a_jump_to_the_limit_is_a_warning(tmp_path, container):
+    takes = Model("large", on_request=f"self.kept = self.kept or [np.ones({600 * MIB}, np.uint8)]")
+    with (
+        Triton(tmp_path, [takes, plain("embed")], wrapper=container.wrapper) as triton,
+        Daemon(tmp_path, triton=triton) as daemon,
+    ):
+        daemon.cycles(35)
+        triton.infer("large")
+        daemon.cycles(2)
+        container.limit(daemon.series("host/container")["memory_bytes"] // 0.97)
+        assert "jumped from" in daemon.finding("running_out", 30, severity="warning")["summary"]
+        assert not daemon.findings("thrashing")
+
+
+@pytest.mark.slow
+def test_a_server_that_thrashes_at_its_limit_is_told_so(tmp_path, container):
+    # A copy that is not in the page cache, so that the pages of its code are the container's to lose.
+    root = Path(shutil.copytree(require_triton().root, tmp_path / "triton", symlinks=True))
+    os.sync()
+    for path in (one for one in root.rglob("*") if one.is_file() and not one.is_symlink()):
+        with path.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    with closing(Triton(tmp_path, [leaking("rank", 16 * 1024)], wrapper=container.wrapper)) as triton:
+        triton._installation = Installation(root)
+        triton.start()
+        with Daemon(tmp_path, triton=triton) as daemon, Traffic(triton, {"rank": 10}):
+            daemon.cycles(3)
+            container.limit(daemon.series("host/container")["memory_bytes"] + 12 * MIB)
+            finding = daemon.finding("thrashing", 120, severity="critical")
+            triton.kill()
+    assert "pages a second back from disk" in finding["summary"]

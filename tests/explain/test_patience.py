@@ -29,3 +29,20 @@ def test_a_critical_alert_outlasts_a_pause_but_not_a_fall_or_a_long_calm():
 
 def test_nobody_is_named_for_a_pool_that_has_just_been_freed():
     assert explain(series("host/tritonserver", "retention", retained_bytes=MIB)) == []
+
+
+@pytest.mark.parametrize(
+    ("hours_left", "hours_lasted", "used", "severity"),
+    [
+        (2, 1, 6, "info"),
+        (2, 2.5, 6, "warning"),
+        (0.2, 0.1, 6, "info"),
+        (0.2, 0.3, 6, "critical"),
+        (0.2, 0.1, 15.5, "critical"),
+    ],
+)
+def test_growth_without_a_verdict_pages_once_it_has_lasted_as_long_as_it_has_left(
+    hours_left, hours_lasted, used, severity
+):
+    report = growing("host/model/a", (16 - used) / hours_left, recent_horizon_seconds=4 * hours_lasted * HOUR)
+    assert [(one.kind, one.severity) for one in explain(report, used=used)] == [("running_out", severity)]

@@ -19,7 +19,7 @@ def others_totals(series: Sequence[SeriesReport], ownership: Mapping[str, Owners
 
     def is_tritons(one: SeriesReport) -> bool:
         place, owner = holder(one.name), ownership.get(one.name, "shared")
-        is_driven = owner == "if_driven" and one.driver in ("requests", "reloads")
+        is_driven = owner == "if_driven" and one.driver not in (None, "time")
         return bool(place.role) or owner == "own" or is_driven or (place.gpu, one.verdict) in in_triton
 
     return {one.name for one in series if not is_tritons(one)}

@@ -24,6 +24,7 @@ KINDS = {
     "running_out": Rules(
         about="growth", becomes=("leak", "server_died"), several="processes growing towards one limit"
     ),
+    "thrashing": Rules(about="serving", becomes=("server_died",)),
     "retention": Rules(about="level"),
     "backlog": Rules(about="level"),
     "server_died": Rules("event", "death"),

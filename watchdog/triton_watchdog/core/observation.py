@@ -90,6 +90,7 @@ class HostSample:
     limit_bytes: int | None = None  # from --memory-limit-file
     orphaned_regions: Mapping[str, int] = field(default_factory=dict)  # bytes by file in /dev/shm
     has_huge_pages: bool = False  # transparent huge pages are `always`
+    major_faults: int | None = None  # pages that the server has had to wait for, since its start
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+COUNTERS = ("requests", "loads", "failures")  # each has a running total for each model
 COUNT_SERIES = "count/"  # begins the name of a series whose unit is not bytes
 
 # What the daemon knows of a row beside its means. The clock is its own: seconds since its first sample.
@@ -48,6 +49,7 @@ class Sample:
     requests: Mapping[str, float] = field(default_factory=dict)  # running totals, which may restart
     loads: Mapping[str, float] = field(default_factory=dict)  # running totals
     pending: float | None = None
+    failures: Mapping[str, float] = field(default_factory=dict)  # those of the `requests` that failed
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +74,14 @@ class Trace:
     requests: Mapping[str, Floats] = field(default_factory=dict)
     loads: Mapping[str, Floats] = field(default_factory=dict)
     part_of: str | None = None  # the series that includes this one, as a GPU does its processes
-    # From the daemon: ROW_DETAILS, and `requests_first:<model>`, `requests_last:<model>` and so for loads.
+    # From the daemon: ROW_DETAILS, and `requests_first:<model>`, `requests_last:<model>` and so for each counter.
     details: Mapping[str, Floats] = field(default_factory=dict)
     origin: Origin | None = None
+    failures: Mapping[str, Floats] = field(default_factory=dict)  # those of the `requests` that failed
+
+    @property
+    def counters(self) -> dict[str, Mapping[str, Floats]]:
+        return {kind: getattr(self, kind) for kind in COUNTERS}
 
     def with_report_from(self, series: Iterable[SeriesReport]) -> "Trace":
         """The daemon's final report of it, which also draws on the rest of the server."""

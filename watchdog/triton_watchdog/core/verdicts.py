@@ -5,7 +5,8 @@ from typing import Literal
 
 Verdict = Literal["warming_up", "stable", "growing", "retention", "backlog", "leak"]
 WORST_FIRST: tuple[Verdict, ...] = ("leak", "growing", "backlog", "retention", "warming_up", "stable")
-Driver = Literal["requests", "time", "reloads"]
+Driver = Literal["requests", "time", "reloads", "failures"]
+BY_REQUESTS = ("requests", "failures")  # the drivers that stop when a model is idle
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class SeriesReport:
     sustained: bool = False  # clear growth that is not slowing, whether or not it is confirmed yet
     events: tuple[Event, ...] = ()
     leaked_for_seconds: float | None = None  # from the start of the growth that showed the leak
+    bytes_per_failure: float | None = None
 
     @property
     def since(self) -> float | None:

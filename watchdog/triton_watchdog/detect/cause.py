@@ -14,6 +14,8 @@ def name_cause(
     `terms` is the fit, largest share first. Any `plausible` term could take the place of the first;
     the best comes first.
     """
+    if any(term.driver == "requests" for term in plausible):  # a steady share of them may fail
+        plausible = [term for term in plausible if term.driver != "failures"]
     # Prefer one model to all of them, and requests to time: if time were wrongly chosen, a pause in
     # traffic would look like the end of the leak.
     lead = min(plausible, key=lambda term: (term.driver == "time", len(term.models) > 1))
@@ -39,5 +41,6 @@ def name_cause(
         candidates,
         lead.bytes_each if sized and lead.driver == "requests" else None,
         lead.bytes_each if sized and lead.driver == "reloads" else None,
+        lead.bytes_each if sized and lead.driver == "failures" else None,
     )
     return cause, [lead, *others]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from triton_watchdog.core.verdicts import Verdict
 from triton_watchdog.detect import backlog, process, retention, thresholds
+from triton_watchdog.detect.dips import WithoutDips, find_under_dips
 from triton_watchdog.detect.follow import follow_leak
 from triton_watchdog.detect.forecast import with_growth
 from triton_watchdog.detect.growth import find_growth, is_clear, rank, window_since
@@ -20,10 +21,8 @@ _TICKS_TO_SEEK_RISES = 4
 def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> State:
     """`knows_process` says that `past.started` can be relied on; otherwise restarts are inferred."""
     recent = past.window(max(past.row_at(tick.began), state.started))
-    started = past.started if knows_process else process.inferred_start(past, recent, state)
-    if started is not None and started > state.started:
-        state = _after_restart(state, started, surely=knows_process or bool(recent.counted.any()))
-        recent = past.window(started)
+    state = process.with_start(state, past, recent, tick.confirm_after, knows_process)
+    recent = past.window(max(past.row_at(tick.began), state.started))
     if not len(recent):
         return state
     state = process.with_loaded_level(state, past, recent)
@@ -31,26 +30,20 @@ def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> Sta
     if tick.every(_TICKS_TO_SEEK_RISES // (2 if _is_young(state, past, tick) else 1)):
         state, in_steps = _seek_rises(state, past, tick)
     if state.verdict == "leak":
-        state = follow_leak(state, past, tick, in_steps)
+        seen = WithoutDips.of(past) if state.growth and state.growth.under_dips else past
+        state = follow_leak(state, seen, tick, in_steps)
         return state if state.verdict == "leak" else _with_verdict(state, past, tick)
     state = _seek_growth(state, past, tick)
-    if in_steps and state.verdict != "leak":
-        state = _confirmed(state, past, in_steps)
     if state.verdict == "leak":
         return state
+    if growth := in_steps or find_under_dips(state, past, tick):
+        return _confirmed(state, WithoutDips.of(past) if growth.under_dips else past, growth)
     return _with_verdict(_seek_held_memory(state, past, tick, recent), past, tick)
 
 
 def _is_young(state: State, past: Past, tick: Tick) -> bool:
     """The detector looks at a young process more often, so that short logs get enough looks."""
     return past.now - state.started < thresholds.YOUNG * tick.confirm_after
-
-
-def _after_restart(state: State, started: float, surely: bool) -> State:
-    """A new process starts afresh, but inherits a leak until it has shown that it is flat."""
-    if state.verdict != "leak":
-        return State("warming_up" if surely or state.verdict == "warming_up" else "stable", started)
-    return State("leak", started, state.growth, state.confirmed_by, state.forecast, state.sustained)
 
 
 def _confirmed(state: State, past: Past, growth: Growth) -> State:

@@ -15,7 +15,7 @@ from triton_watchdog.detect.growth import (
     window_since,
 )
 from triton_watchdog.detect.review import Review
-from triton_watchdog.detect.signals import View, changes, lowest_from_then_on, without_one_jump
+from triton_watchdog.detect.signals import View, changes, largest_fall, lowest_from_then_on, without_one_jump
 from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
 from triton_watchdog.history.past import Past
@@ -64,6 +64,7 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
 
 def _renewed(old: Growth, new: Growth) -> Growth:
     """The newer fit, keeping what an older one could tell and this one does not contradict."""
+    new = replace(new, under_dips=old.under_dips)
     one_model = [len(term.models) for term in new.terms] == [1]
     if new.cause.suspect is None and old.cause.suspect in new.cause.candidates and one_model:
         return replace(new, terms=old.terms, cause=old.cause)
@@ -75,6 +76,8 @@ def _renewed(old: Growth, new: Growth) -> Growth:
 def _is_better(new: Growth, old: Growth, faster: bool, state: State, past: Past, tick: Tick) -> bool:
     if new.lasted < tick.confirm_after or not is_clear(new, tick.confirm_after):
         return False
+    if state.confirmed_by and new.bytes < thresholds.STOPPED * state.confirmed_by.bytes:
+        return False  # the creep after a heap has filled keeps no leak alive
     ranks_higher = rank(new, past.now) >= rank(old, past.now)
     if old.fits_in(new.seconds) and new.cause.candidates == old.cause.candidates:
         return ranks_higher
@@ -122,7 +125,7 @@ def _largest_step(state: State, past: Past) -> float:
 
 def _was_undone(state: State, past: Past, tick: Tick) -> bool:
     assert state.growth and state.confirmed_by
-    if not tick.every(2):
+    if not tick.every(2) or state.growth.under_dips:
         return False
     recent = past.window(max(state.started, past.now - tick.confirm_after))
     growth, first = state.growth, state.confirmed_by
@@ -140,8 +143,7 @@ def _lost_its_driver(state: State, past: Past, tick: Tick) -> bool:
     """Whether the models behind the leak are gone, or have not come back since a restart long ago."""
     assert state.growth
     lead = state.growth.terms[0]
-    known = past.loads if lead.driver == "reloads" else past.requests
-    if lead.models and not any(model in known for model in lead.models):
+    if lead.models and not any(model in past.counter(lead.driver) for model in lead.models):
         return True
     return state.growth.end < state.started < past.now - thresholds.QUIET_NIGHT * tick.confirm_after
 
@@ -150,4 +152,5 @@ def _given_back(state: State, past: Past) -> float:
     """The leak's growth is taken to reach until now, and no further back than the present process."""
     assert state.growth
     growth = replace(state.growth, start=max(state.started, past.now - state.growth.seconds), end=past.now)
-    return Review(past, state.started, growth).given_back
+    # A growth that has ended fits badly, and the review may then see a fall where there was none.
+    return min(Review(past, state.started, growth).given_back, largest_fall(past.window(state.started).low))

@@ -19,4 +19,5 @@ def as_another_programs(series: SeriesReport) -> SeriesReport:
         candidates=(),
         bytes_per_request=None,
         bytes_per_load=None,
+        bytes_per_failure=None,
     )

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.detect.signals import changes, least_growth, model_changes
+from triton_watchdog.core.verdicts import Verdict
+from triton_watchdog.detect.signals import changes, least_growth, median, model_changes
 from triton_watchdog.detect.state import State
 from triton_watchdog.history.past import Past, Window
 
@@ -12,13 +13,40 @@ _COLLAPSE = 0.5  # with nothing else to go by, losing this share of memory at on
 LONGEST_REQUEST = 10  # seconds. Triton counts a request when it ends, after it has taken its memory
 
 
-def inferred_start(past: Past, recent: Window, state: State) -> float | None:
-    """When a new process began, in a series that does not say which process holds it."""
+def with_start(state: State, past: Past, recent: Window, confirm_after: float, knows_process: bool) -> State:
+    """`knows_process` says that `past.started` can be relied on; otherwise restarts are inferred."""
+    if knows_process or np.count_nonzero(recent.counted):
+        started = past.started if knows_process else _counts_began_again(recent)
+        return _afresh(state, started, "warming_up") if started and started > state.started else state
+    if len(recent) < 2:
+        return state
+    if state.before_fall and past.now - state.started > confirm_after:
+        state = replace(state, before_fall=None)
+    if state.before_fall and recent.high.max() >= state.before_fall[1]:
+        state = replace(state, started=state.before_fall[0], before_fall=None)
+    # From the row before, since the first one may already hold the fall.
+    window = past.window(max(past.row_at(recent.first_time[0] - 1e-6), state.started))
+    if (row := _collapse(window, state)) is None:
+        return state
+    lately = past.window(max(past.row_at(window.first_time[row] - confirm_after), state.started))
+    back = median(lately.low[lately.first_time < window.first_time[row]])
+    if window.high[row + 1 :].max(initial=window.low[row]) >= back:
+        return state
+    verdict: Verdict = "warming_up" if state.verdict == "warming_up" else "stable"
+    fallen = _afresh(state, float(window.last_time[row]), verdict)
+    return replace(fallen, before_fall=state.before_fall or (state.started, back))
+
+
+def _afresh(state: State, started: float, verdict: Verdict) -> State:
+    """A new process inherits a leak until it has shown that it is flat."""
+    if state.verdict != "leak":
+        return State(verdict, started)
+    return State("leak", started, state.growth, state.confirmed_by, state.forecast, state.sustained)
+
+
+def _counts_began_again(recent: Window) -> float | None:
     if len(recent) < 2:
         return None
-    if not np.count_nonzero(recent.counted):
-        # From the row before, since the first one may already hold the fall.
-        return _collapse(past.window(max(past.row_at(recent.first_time[0] - 1e-6), state.started)), state)
     if not np.count_nonzero(recent.restarts):
         return None
     # Request counts also begin again when a model is reloaded, but then its memory stays.
@@ -28,14 +56,14 @@ def inferred_start(past: Past, recent: Window, state: State) -> float | None:
     return float(recent.last_time[restarted][-1]) if restarted.any() else None
 
 
-def _collapse(window: Window, state: State) -> float | None:
-    """When memory last lost half of itself at once, or half of a leak. Garbage falls too, but not as low."""
+def _collapse(window: Window, state: State) -> int | None:
+    """The last row that lost half of the memory at once, or half of a leak. Garbage falls too, but not as low."""
     before, after = window.low[:-1], window.low[1:]
     fell = before - after > _COLLAPSE * before
     if state.verdict == "leak" and (growth := state.growth):
         half = _COLLAPSE * growth.bytes
         fell |= (before - after > max(half, 10 * growth.noise)) & (after < growth.level + half)
-    return float(window.last_time[1:][fell][-1]) if fell.any() else None
+    return int(fell.nonzero()[0][-1]) + 1 if fell.any() else None
 
 
 def last_row_before_serving(window: Window) -> int:

@@ -1,4 +1,4 @@
-"""What memory may follow: clocks (time, requests, loads), which only advance, and load that comes and goes."""
+"""What memory may follow: clocks, such as time or a count of requests, and load that comes and goes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,8 +45,9 @@ class View:
         return self.window.first_time if self.by_floor else self.window.time
 
     def totals(self, driver: Driver) -> tuple[tuple[str, ...], Floats]:
-        """The models, and their requests or loads so far. Rising memory has its floor where a bin begins."""
-        totals = self.window.loads if driver == "reloads" else self.window.requests
+        """The models, and their counts so far. Rising memory has its floor where a bin begins."""
+        window = self.window
+        totals = window.requests if driver == "requests" else window.totals(window.past.counter(driver))
         return totals.models, totals.first if self.by_floor else totals.mean
 
     def served_by(self, lead: Term) -> Floats:
@@ -65,7 +66,7 @@ class View:
     def _clock(self, term: Term) -> Floats:
         if term.driver == "time":
             return self.time
-        known = self.window.past.loads if term.driver == "reloads" else self.window.past.requests
+        known = self.window.past.counter(term.driver)
         totals = self.window.totals({model: known[model] for model in term.models if model in known})
         return np.asarray((totals.first if self.by_floor else totals.mean).sum(axis=1))
 
@@ -112,10 +113,8 @@ def without_one_jump(rises: Floats) -> Floats:
 def clocks(view: View) -> tuple[list[Term], Floats]:
     """Everything that could drive a leak in this window, as terms of one byte each and their readings."""
     terms, columns = [Term("time", (), 1)], [view.time[:, None]]
-    drivers: list[Driver] = ["requests"] if view.counted else []
-    if view.window.past.loads:
-        drivers.append("reloads")
-    for driver in drivers:
+    drivers: list[Driver] = ["requests", "reloads", "failures"] if view.counted else ["reloads"]
+    for driver in filter(view.window.past.counter, drivers):
         models, totals = view.totals(driver)
         moved = totals[-1] - totals[0]
         # Loading many models once each is not a leak, so a model's loads count from its second.

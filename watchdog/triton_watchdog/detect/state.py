@@ -11,7 +11,7 @@ from triton_watchdog.detect import thresholds
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """So many bytes for each second, request or load of these models."""
+    """So many bytes for each second, request, failure or load of these models."""
 
     driver: Driver
     models: tuple[str, ...]
@@ -27,6 +27,7 @@ class Cause:
     candidates: tuple[str, ...] = ()
     bytes_per_request: float | None = None
     bytes_per_load: float | None = None
+    bytes_per_failure: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class Growth:
     idle_per_second: float | None = None
     loaded_per_second: float | None = None  # set with each forecast
     steps: int = 0  # how many, if they are the evidence
+    under_dips: bool = False  # whether it shows only once they are taken out
 
     @property
     def signal_to_noise(self) -> float:
@@ -97,6 +99,7 @@ class State:
     freed_below: float | None = None  # while memory is retained: the level under which it no longer is
     bytes_per_queued: float | None = None  # while there is a backlog
     pace: Pace | None = None
+    before_fall: tuple[float, float] | None = None  # `started` and the level, while a fall may yet be a dip
 
     def recent_pace(self, leaked_for: float | None) -> tuple[float | None, float | None]:
         """Bytes per hour, and how many seconds ahead they can be trusted."""

@@ -14,6 +14,9 @@ FEWEST_RISES = 4  # fewer separate rises are one-offs
 START_UP = 0.05  # this first share of the uptime is left out. What follows shows best whether growth slows
 YOUNG = 8  # until then a process's pools may still be filling
 LONG_PAUSE = 2.25  # times the longest gap between steps. The gaps of a buffer that doubles grow by 2
+BINS = 48
+OUTLIER = 2
+UNDER_DIPS = 8
 QUEUE = 5  # fewer waiting requests are ordinary batching
 
 # Gradual growth. The evidence is the growth over the noise about its fit.

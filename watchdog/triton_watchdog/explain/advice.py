@@ -30,7 +30,8 @@ def known_leak(subject: Subject) -> Advisory | None:
         advisory
         for advisory in subject.facts.advisories(subject.models)
         if advisory.memory in (None, place.memory)
-        and advisory.driver in (None, subject.lead.driver)
+        and advisory.driver
+        in (None, "requests" if subject.lead.driver == "failures" else subject.lead.driver)
         and (place.holder in ("total", "shared_total") or advisory.holder in (None, place.holder))
     )
     return next(fitting, None)
@@ -51,6 +52,8 @@ def for_leak(subject: Subject, advisory: Advisory | None, *, is_pressing: bool) 
             f"Restart the process before the limit. Then look at the requests and loads of {listed(models)}."
         )
     lasting = advisory.remedy if advisory else _probes_fix(subject)
+    if subject.lead.driver == "failures":
+        lasting = lasting or "Then look at what a failed request leaves behind, such as a saved exception."
     return sentences(_free_now(subject, " before the limit" if is_pressing else None, is_leak=True), lasting)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.holders import SERVER, SHM, gpu_series, holder
 from triton_watchdog.core.diagnosis import Diagnosis
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
 from triton_watchdog.core.words import listed, quoted
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.knowledge import ServerFacts
@@ -53,7 +53,12 @@ def _same_resource(one: SeriesReport, other: SeriesReport) -> bool:
 
 
 def _same_cause(one: SeriesReport, other: SeriesReport) -> bool:
-    if one.driver and other.driver and one.driver != other.driver:
+    if (
+        one.driver
+        and other.driver
+        and one.driver != other.driver
+        and {one.driver, other.driver} != {*BY_REQUESTS}
+    ):
         return False
     ours, theirs = set(models_behind(one)), set(models_behind(other))
     return bool(ours & theirs) if ours and theirs else not (ours or theirs) or holder(one.name).role is None
@@ -76,7 +81,7 @@ def subject_of(
             notes.append(
                 f"The candidates are Triton itself and the models that run inside it: {listed(inside)}."
             )
-    if server.failures and lead.verdict == "leak" and lead.driver != "requests" and not place.model:
+    if server.failures and lead.verdict == "leak" and lead.driver not in BY_REQUESTS and not place.model:
         notes.append(
             f"{listed(server.failures)} failed to load, and each failed attempt can leave memory behind."
         )

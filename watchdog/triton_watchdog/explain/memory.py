@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Kind, Severity
 from triton_watchdog.core.units import DAY, HOUR, format_size
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
 from triton_watchdog.core.words import listed, sentences
 from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES, NEAR
 from triton_watchdog.explain import advice, diagnoses, outlook
+from triton_watchdog.explain.jumps import FULL
 from triton_watchdog.explain.subject import Place, Subject
 
 CRITICAL_WITHIN, WARNING_WITHIN = NEAR, 14 * DAY  # of the limit, for a confirmed leak
@@ -63,6 +64,10 @@ def running_out(subject: Subject, found: Sequence[Finding]) -> list[Finding]:
     soonest = min(urgent, key=lambda one: one.recent_seconds_to_limit or 0)
     left = soonest.recent_seconds_to_limit or 0
     severity: Severity = "critical" if left < RUNNING_OUT_CRITICAL_WITHIN else "warning"
+    # Most growth without a verdict stops, so it pages only once it has lasted as long as it has left.
+    lasted = (soonest.recent_horizon_seconds or math.inf) / HORIZON
+    if soonest.verdict != "leak" and lasted < left and (subject.fullness or 0) < FULL:
+        severity = "info"
     if any(
         one.kind == "leak"
         and lead.name in one.series
@@ -146,11 +151,12 @@ def _pace(subject: Subject) -> str:
     """One rate, in the unit of whatever drives the leak."""
     lead, hourly = subject.lead, _per_hour(subject.lead.bytes_per_hour)
     models = listed(subject.models, "or")
-    if lead.driver == "requests":
+    if lead.driver in BY_REQUESTS:
         target = f" to {models}" if models and not subject.place.model else ""
-        if lead.bytes_per_request:
-            return f"{format_size(lead.bytes_per_request)} per request{target}"
-        return f"{hourly}, with requests{target}"
+        request = "failed request" if lead.driver == "failures" else "request"
+        if each := lead.bytes_per_request or lead.bytes_per_failure:
+            return f"{format_size(each)} per {request}{target}"
+        return f"{hourly}, with {request}s{target}"
     if lead.driver == "reloads":
         amount = format_size(lead.bytes_per_load) if lead.bytes_per_load else f"{hourly},"
         return f"{amount} left behind by each load{models and f' of {models}'}"

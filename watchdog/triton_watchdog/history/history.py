@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats
+from triton_watchdog.core.samples import COUNTERS, Floats
 from triton_watchdog.history.clock import Clock
 from triton_watchdog.history.past import COUNTED, PENDING, RESETS, RESTARTS, SHARED_COLUMNS, Past
 from triton_watchdog.history.table import CLOCK, Table
 
-Key = tuple[str, str]  # `memory` and a series, or `requests` or `loads` and a model
+Key = tuple[str, str]  # `memory` and a series, or one of COUNTERS and a model
 
 _NEGLIGIBLE = 1e-6
 # A counter that keeps this much of its value was rounded or interpolated on its way here, not restarted.
@@ -74,11 +74,11 @@ class History:
 
     def past(self, series: str, model: str | None, born: float = 0) -> Past:
         """One series with the traffic that can drive it: that of its own `model`, else all."""
-        requests, loads = self._requests, self._loads
+        counters = self._counters
         if model is not None:
-            requests = {model: requests[model]} if model in requests else {}
-            loads = {model: loads[model]} if model in loads else {}
-        return Past(self.table.rows, self._columns["memory", series], requests, loads, born)
+            counters = [{model: known[model]} if model in known else {} for known in counters]
+        requests, loads, failures = counters
+        return Past(self.table.rows, self._columns["memory", series], requests, loads, failures, born)
 
     def start_at_zero(self, counters: Collection[Key]) -> None:
         """Those of them that are new count from zero, and not from their first reading."""
@@ -110,7 +110,7 @@ class History:
 
     def _index(self) -> None:
         self._columns = {key: column for column, key in enumerate(self._keys, SHARED_COLUMNS)}
-        self._requests, self._loads = self._of_kind("requests"), self._of_kind("loads")
+        self._counters = [self._of_kind(kind) for kind in COUNTERS]
         self._is_requests = np.array([kind == "requests" for kind, _ in self._keys], dtype=bool)
         self._is_counter = np.array([kind != "memory" for kind, _ in self._keys], dtype=bool)
 

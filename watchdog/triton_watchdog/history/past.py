@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from triton_watchdog.core.samples import Floats, Indices
+from triton_watchdog.core.verdicts import Driver
 from triton_watchdog.history.table import CLOCK, COUNT, HIGH, LOW, SUM, run_starts
 
 # After the clock come the columns that all series share.
@@ -25,6 +26,7 @@ class Past:
     column: int
     requests: Mapping[str, int]  # the column of each model
     loads: Mapping[str, int]
+    failures: Mapping[str, int]
     started: float  # when the present holder of the memory was first seen
     now: float = field(init=False)
     times: Floats = field(init=False)  # at which the rows start
@@ -35,6 +37,9 @@ class Past:
         self.now = self.rows.item(-1, HIGH, CLOCK) if len(self.rows) else 0
         (gaps,) = (self.rows[:, COUNT, self.column] == 0).nonzero()
         self._last_gap = gaps.item(-1) if len(gaps) else -1
+
+    def counter(self, driver: Driver) -> Mapping[str, int]:
+        return self.loads if driver == "reloads" else self.failures if driver == "failures" else self.requests
 
     def row_at(self, time: float) -> float:
         """The start of the row that holds the sample taken at `time`."""
@@ -150,6 +155,10 @@ class Window:
     @cached_property
     def loads(self) -> "Totals":
         return self.totals(self.past.loads)
+
+    @cached_property
+    def failures(self) -> "Totals":
+        return self.totals(self.past.failures)
 
     def totals(self, models: Mapping[str, int]) -> "Totals":
         return Totals(self._bins, models)

@@ -159,8 +159,9 @@ class Pipeline:
         models = {} if account.triton.stats is None else account.models
         requests = {name: model.requests for name, model in models.items()}
         loads = {name: model.loads for name, model in models.items()}
+        failures = {name: model.failed for name, model in models.items()}
         pending = None if account.queues is None else round(sum(account.queues.values()), 1)
-        return Sample(account.time, readings, requests, loads, pending)
+        return Sample(account.time, readings, requests, loads, pending, failures)
 
     def _attributed(self, series: Sequence[SeriesReport]) -> tuple[SeriesReport, ...]:
         not_tritons, stacks = others_totals(series, self.account.memory.ownership), self._costs.state.stacks

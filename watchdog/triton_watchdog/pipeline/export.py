@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from triton_watchdog.core.samples import Floats, Origin, Trace
+from triton_watchdog.core.samples import COUNTERS, Floats, Origin, Trace
 from triton_watchdog.history.history import History
 from triton_watchdog.history.past import Totals, Window
 from triton_watchdog.pipeline.series import Seen, Series
@@ -36,6 +36,7 @@ def export(
         None if np.isnan(window.pending).all() else window.pending,
         columns(window.requests, window.counted),
         columns(window.loads, window.samples),
+        failures=columns(window.failures, window.samples),
         details=_details(window),
         origin=Origin(confirm_after, series.model, series.report(seen)) if confirm_after else None,
     )
@@ -54,7 +55,8 @@ def _details(window: Window) -> dict[str, Floats]:
         "resets": window.resets,
         "restarts": window.restarts,
     }
-    for kind, totals in (("requests", window.requests), ("loads", window.loads)):
+    for kind in COUNTERS:
+        totals: Totals = getattr(window, kind)
         added = totals.last[-1] - totals.first[0]
         for index in sorted(np.argsort(-added, kind="stable")[:DETAILED_MODELS]):
             if added[index]:

@@ -26,8 +26,8 @@ def replay(
     if not len(trace.time):
         return SeriesReport(trace.name)
     columns: dict[Key, Floats] = {("memory", trace.name): trace.memory_bytes}
-    columns |= {("requests", model): totals for model, totals in trace.requests.items()}
-    columns |= {("loads", model): totals for model, totals in trace.loads.items()}
+    for kind, counter in trace.counters.items():
+        columns |= {(kind, model): totals for model, totals in counter.items()}
     history, series, seen = History(row_width(confirm_after), len(columns)), Series(trace.name), Seen()
     unknown, optional = (
         np.full(len(trace.time), np.nan),

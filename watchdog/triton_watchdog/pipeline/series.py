@@ -97,6 +97,7 @@ class Series:
             candidates=growth.cause.candidates,
             bytes_per_request=growth.cause.bytes_per_request,
             bytes_per_load=growth.cause.bytes_per_load,
+            bytes_per_failure=growth.cause.bytes_per_failure,
             bytes_per_hour=forecast.bytes_per_hour,
             bytes_per_hour_range=(forecast.slowest, forecast.fastest),
             idle_bytes_per_hour=_per_hour(growth.idle_per_second),

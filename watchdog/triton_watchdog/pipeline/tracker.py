@@ -12,7 +12,7 @@ from pydantic import Field
 
 from triton_watchdog.accounting.loads import MAX_MODELS
 from triton_watchdog.core.faults import Faults
-from triton_watchdog.core.samples import COUNT_SERIES, Reading, Sample, Trace
+from triton_watchdog.core.samples import COUNT_SERIES, COUNTERS, Reading, Sample, Trace
 from triton_watchdog.core.units import MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick, Ticker
@@ -136,7 +136,10 @@ class SeriesTracker:
         self._head = decode(_Head, blobs[_HEAD]) if blobs else _Head()
         self._series = {name: decode(Series, blobs[_SERIES + name]) for name in self._head.seen}
         self._history = History(
-            row_width(self._confirm_after), MAX_SERIES + 2 * MAX_MODELS, self._head.clock, self._head.layout
+            row_width(self._confirm_after),
+            MAX_SERIES + len(COUNTERS) * MAX_MODELS,
+            self._head.clock,
+            self._head.layout,
         )
         stored_rows.restore_rows(self._history, blobs)
 
@@ -163,12 +166,15 @@ class SeriesTracker:
             if name in self._series
         }
         values |= {("requests", model): total for model, total in sample.requests.items() if model in models}
-        # Most models are never reloaded, and their columns of zeros would be a third of the history.
-        loads = {
-            ("loads", model): total for model, total in sample.loads.items() if total and model in models
+        # Most models never fail or reload, and their columns of zeros would be half of the history.
+        rare = {
+            (kind, model): total
+            for kind, totals in (("loads", sample.loads), ("failures", sample.failures))
+            for model, total in totals.items()
+            if total and model in models
         }
-        self._history.start_at_zero([key for key in loads if key[1] in known])
-        return values | loads
+        self._history.start_at_zero([key for key in rare if key[1] in known])
+        return values | rare
 
     def _update_verdicts(self, tick: Tick, sample: Sample, is_down: bool) -> None:
         ticks = min(tick.number - tick.previous, TICKS_TO_CONFIRM)  # a gap in watching expires nothing
@@ -194,7 +200,7 @@ class SeriesTracker:
             self.faults.pop(f"detection for {name}", None)
         for model in models:
             del self._head.models[model]
-        counters = [(kind, model) for model in models for kind in ("requests", "loads")]
+        counters = [(kind, model) for model in models for kind in COUNTERS]
         self._history.forget([*(("memory", name) for name in series), *counters])
 
 

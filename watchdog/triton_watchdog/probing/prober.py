@@ -14,7 +14,7 @@ from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Process
 from triton_watchdog.core.units import HOUR, MIB
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
 from triton_watchdog.probing.conclusion import conclude
 from triton_watchdog.probing.sockets import ProbeError, ask
 from triton_watchdog.storage.slot import Slot
@@ -72,7 +72,7 @@ class Prober:
         askable, now = [one for one in series if account.living_stubs(_model(one))], account.time
         self._awaited = {one.name for one in askable if self._is_awaited(one, now)}
         idle = {name for name, model in account.models.items() if not model.latest_requests}
-        growing = (one for one in askable if one.driver != "requests" or _model(one) not in idle)
+        growing = (one for one in askable if one.driver not in BY_REQUESTS or _model(one) not in idle)
         due = [one for one in growing if self._is_due(one, now)]
         if due and not is_asking and account.free.get(HOST, LEAST_ROOM) >= LEAST_ROOM:
             model = _model(min(due, key=self._turn))

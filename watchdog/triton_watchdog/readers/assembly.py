@@ -115,6 +115,7 @@ def _trace(
         pending=known_sum(queues) if queues else None,
         requests=per_model("requests"),
         loads=per_model("loads"),
+        failures=per_model("failures"),
     )
 
 

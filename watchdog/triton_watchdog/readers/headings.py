@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from triton_watchdog.core.units import DAY, GIB, HOUR, KIB, MIB, MINUTE
 
@@ -15,6 +15,7 @@ Role = Literal[
     "free",
     "requests",
     "loads",
+    "failures",
     "pending",
     "process_start",
     "other",  # known not to be a size of memory
@@ -93,7 +94,7 @@ _KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
     "pending": ("pending", None),
     "process_start": ("process_start", None),
 }
-_PER_MODEL = re.compile(r"(requests|loads) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
+_PER_MODEL = re.compile(r"(requests|loads|failures) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
 _POD_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*-(\d+|(?=[a-z]*\d)[a-z0-9]{5}|[a-f0-9]{6,10}-[a-z0-9]{5})")
 _MATCHERS = re.compile(r"\{[^{}]*\}")  # in a PromQL expression that serves as a legend
 _LABEL = re.compile(r'([\w.]+) ?[=:] ?(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
@@ -119,7 +120,7 @@ def words(heading: str) -> list[str]:
 @functools.lru_cache(maxsize=8192)
 def meaning(heading: str) -> Meaning:
     if per_model := _PER_MODEL.fullmatch(heading):
-        return Meaning("requests" if per_model[1].lower() == "requests" else "loads", model=per_model[2])
+        return Meaning(cast("Role", per_model[1].casefold()), model=per_model[2])
     if is_pod_name(heading):  # `triton-cpu-0` says nothing about a CPU
         return Meaning("unknown", subject=frozenset(words(heading)))
     in_order = words(_MATCHERS.sub(" ", heading))

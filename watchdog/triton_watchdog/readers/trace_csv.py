@@ -17,8 +17,8 @@ ORIGIN_COLUMNS = ("confirm_after", "series", "model", "daemon_report")  # filled
 def write_trace(trace: Trace) -> str:
     columns: dict[str, Floats] = {"time": trace.time, "memory_bytes": trace.memory_bytes}
     columns |= {name: getattr(trace, name) for name in OPTIONAL_COLUMNS if getattr(trace, name) is not None}
-    columns |= {f"requests:{model}": totals for model, totals in trace.requests.items()}
-    columns |= {f"loads:{model}": totals for model, totals in trace.loads.items()}
+    for kind, counter in trace.counters.items():
+        columns |= {f"{kind}:{model}": totals for model, totals in counter.items()}
     columns |= trace.details
     origin = _origin_cells(trace) if len(trace.time) else {}
     text = io.StringIO()

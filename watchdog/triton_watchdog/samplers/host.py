@@ -129,6 +129,7 @@ class HostSampler(Sampler[HostSample]):
             limit_bytes=limit,
             orphaned_regions=shm.orphans(self._table.entries.values()) if shm else {},
             has_huge_pages=self._has_huge_pages,
+            major_faults=self._table.major_faults(entry.pid) if entry else None,
         )
 
     def _server_process(self, entry: Entry) -> ServerProcess:

@@ -146,6 +146,12 @@ class ProcessTable:
             int(kib[b"Anonymous"]) + int(kib[b"Swap"]) - int(kib[b"Pss_Anon"]) - int(kib[b"SwapPss"])
         )
 
+    def major_faults(self, pid: int) -> int | None:
+        try:
+            return int(read_small(f"{self.root}/{pid}/stat").rpartition(b")")[2].split()[9])
+        except (OSError, IndexError):
+            return None
+
     def status_numbers(self, pid: int, name: str) -> list[int]:
         """The numbers on one line of the process's status."""
         try:

@@ -150,4 +150,4 @@ def _render(
 
 def _csv_size(trace: Trace) -> int:
     """An estimate, which spares writing a file that will not fit."""
-    return len(trace.time) * (40 + 8 * (len(trace.requests) + len(trace.loads) + len(trace.details)))
+    return len(trace.time) * (40 + 8 * (sum(map(len, trace.counters.values())) + len(trace.details)))

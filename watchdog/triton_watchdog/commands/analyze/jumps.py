@@ -8,17 +8,13 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import counted
-
-NEARLY_FULL = 0.95
-_REMEDY = (
-    "Look in the server's log at that time for a large request or a burst. Bound that, or raise the limit."
-)
+from triton_watchdog.explain.jumps import FULL, REMEDY, jumped_from
 
 
 def jump_finding(trace: Trace, confirm_after: float) -> Finding | None:
     if trace.limit_bytes is None:
         return None
-    is_full = trace.memory_bytes >= NEARLY_FULL * trace.limit_bytes
+    is_full = trace.memory_bytes >= FULL * trace.limit_bytes
     arrivals = (np.flatnonzero(is_full[1:] & ~is_full[:-1]) + 1)[-MAX_FALLS:].tolist()
     jumps = {row: level for row in arrivals if (level := _jumped_from(trace, row, confirm_after))}
     if not jumps:
@@ -33,14 +29,13 @@ def jump_finding(trace: Trace, confirm_after: float) -> Finding | None:
     )
     often = (f"It happened {counted(len(jumps), 'time')} in this log.",) * (len(jumps) > 1)
     identity, series = f"running_out:{trace.name}", (trace.name,)
-    return Finding(identity, "running_out", "warning", summary, _REMEDY, when, series, evidence=often)
+    return Finding(identity, "running_out", "warning", summary, REMEDY, when, series, evidence=often)
 
 
 def _jumped_from(trace: Trace, row: int, confirm_after: float) -> float | None:
-    """The usual level before it. None for a slow rise, and for a start or a load, which may reserve all memory."""
+    """None for a start or a load, which may reserve all memory."""
     first = int(trace.time.searchsorted(trace.time[row] - confirm_after, "right")) - 1
     signs = (*trace.loads.values(), *([] if trace.process_start is None else [trace.process_start]))
     if first < 0 or any(column[row] > column[first] for column in signs):
         return None
-    usual = float(np.quantile(trace.memory_bytes[first:row], 0.75))
-    return usual if usual < FALLS_TO * trace.memory_bytes[row] else None
+    return jumped_from(trace.memory_bytes[first:row].tolist(), trace.memory_bytes[row])

@@ -2,6 +2,7 @@
 
 from triton_watchdog.explain.check import Check
 from triton_watchdog.explain.checks import (
+    at_the_limit,
     blind_sources,
     dead_instances,
     failed_loads,
@@ -25,6 +26,8 @@ def all_checks() -> list[Check]:
         lost_gpus.check,
         dead_instances.Check(),
         memory.Check(),
+        at_the_limit.Jump(),
+        at_the_limit.Thrashing(),
         resource_leaks.Check(),
         stuck_models.Check(),
         shm_regions.check,

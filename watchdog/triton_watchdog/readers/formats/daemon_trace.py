@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from triton_watchdog.config.analyze import Hints
-from triton_watchdog.core.samples import ROW_DETAILS, Floats, Origin, Trace
+from triton_watchdog.core.samples import COUNTERS, ROW_DETAILS, Floats, Origin, Trace
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.readers.table.columns import Column, read_tables
 
 _HEADER = re.compile(r"time\W+memory_bytes\W.*\Wclock_last\W.*\Wconfirm_after\W")
-_TOTALS = ("requests_first:", "requests_last:", "loads_first:", "loads_last:")
+_TOTALS = tuple(f"{kind}_{end}:" for kind in COUNTERS for end in ("first", "last"))
 
 
 def read(text: str, name: str, hints: Hints, notes: list[str]) -> Trace | None:
@@ -42,6 +42,7 @@ def read(text: str, name: str, hints: Hints, notes: list[str]) -> Trace | None:
         numbers.get("pending"),
         per_model("requests:"),
         per_model("loads:"),
+        failures=per_model("failures:"),
         details=details,
         origin=_origin(columns),
     )

@@ -73,8 +73,9 @@ def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
         for name, found in _by(naming, results[role]).items()
     }
     free = _by(_gpu, results["gpu_free"])
-    requests = _per_model(results["requests"] + results["failures"])
-    loads, queues = _per_model(results["loads"]), _per_model(results["pending"])
+    counters = {kind: _per_model(results[kind]) for kind in ("loads", "failures")}
+    counters["requests"] = _per_model(results["requests"] + results["failures"])
+    queues = _per_model(results["pending"])
     for name, found in (own | containers | gpus).items():
         memory, process_start = _merged(found, time)
         limit = limits.get(name)
@@ -85,6 +86,10 @@ def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
         only = name.partition("/model/")[2]  # a Python model's own processes
         known = np.isfinite(memory)
         if known.any():
+            counts = {
+                kind: {model: totals[known] for model, totals in counter.items() if only in ("", model)}
+                for kind, counter in counters.items()
+            }
             yield Trace(
                 name,
                 time[known],
@@ -92,8 +97,9 @@ def _traces(results: dict[str, list[Result]], time: Floats) -> Iterator[Trace]:
                 limit_bytes=None if limit is None else np.where(limit > 0, limit, np.nan)[known],
                 process_start=process_start[known],
                 pending=known_sum(list(queues.values()))[known] if queues else None,
-                requests={model: totals[known] for model, totals in requests.items() if only in ("", model)},
-                loads={model: totals[known] for model, totals in loads.items() if only in ("", model)},
+                requests=counts["requests"],
+                loads=counts["loads"],
+                failures=counts["failures"],
                 part_of=whole_of(name, triton) if name in own else None,
             )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.samples import Floats, Indices, Mask
+from triton_watchdog.core.samples import COUNTERS, Floats, Indices, Mask
 from triton_watchdog.core.units import MIB
 from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.headings import meaning, split_labels, words
@@ -64,7 +64,7 @@ def table_signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Sign
     names = [
         replace(column, heading="container") if is_dockers and words(column.heading) == ["name"] else column
         for column in columns
-        if may_identify(column) and meaning(column.heading).role not in ("memory", "requests", "loads")
+        if may_identify(column) and meaning(column.heading).role not in ("memory", *COUNTERS)
         if not (column.is_numeric and asked_for & {column.heading.casefold(), str(column.place)})
     ]
     named = {name.place for name in names}
