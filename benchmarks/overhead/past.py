@@ -14,7 +14,7 @@ from triton_watchdog.accounting.costs import CostTracker
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.observation import ModelStats, Observation, Process
 from triton_watchdog.core.units import DAY, MIB, MINUTE
-from triton_watchdog.detect.tick import TICKS_TO_CONFIRM
+from triton_watchdog.detect.thresholds import TICKS_TO_CONFIRM
 from triton_watchdog.explain.explainer import Explainer
 from triton_watchdog.history.table import KEEP, ROWS_PER_DOUBLING
 from triton_watchdog.pipeline.cycle import Pipeline

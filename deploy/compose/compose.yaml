@@ -82,8 +82,8 @@ services:
 volumes:
   state:
   prometheus:
-  probe: # a socket for each instance of a Python model; set-group-ID, so that the watchdog's group may ask
-    driver_opts: {type: tmpfs, device: tmpfs, o: "size=1m,gid=65532,mode=3777"}
+  probe: # sockets and heap tables; set-group-ID, so that the watchdog's group may ask
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=256m,gid=65532,mode=3777"}
   # Triton's /dev/shm, as a volume so that the watchdog sees it too.
   shm:
     driver_opts: {type: tmpfs, device: tmpfs, o: "size=${TRITON_SHM_SIZE:-1g},mode=1777"}

@@ -60,7 +60,7 @@ def test_each_rule_and_kind_has_a_runbook_section():
 
 def test_only_metrics_that_exist_are_used():
     exported = {metrics.PREFIX + one.name for group in metrics.GROUPS for one in group.definitions}
-    assert found_in([RULES, *DASHBOARDS, *MANUAL], r"triton_watchdog_\w+") <= exported
+    assert found_in([RULES, *DASHBOARDS, *MANUAL], r"\btriton_watchdog_\w+") <= exported
 
 
 def test_only_settings_that_exist_are_used():
@@ -80,7 +80,6 @@ def test_the_manual_names_only_flags_that_exist():
         "--shm-size",
         "--build-arg",
         "--json",
-        "--native",
     }
     assert found_in(MANUAL, r"`(--[a-z-]+)") - others <= set(map(flag_name, KNOWN_KEYS))
 
@@ -126,6 +125,17 @@ def test_in_compose_triton_and_the_watchdog_share_the_probes_folder():
     (group,) = re.findall(r"^USER \d+:(\d+)$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     options = compose(part="volumes")["probe"]["driver_opts"]["o"]
     assert {f"gid={group}", "mode=3777"} <= set(options.split(","))
+
+
+def test_in_compose_the_heap_sampler_is_written_where_triton_preloads_it():
+    services = compose("heap.yaml")
+    triton, writer = services["triton"], services["heap-sampler"]
+    folder = str(Path(triton["environment"]["LD_PRELOAD"]).parent)
+    (source,) = (mount["source"] for mount in triton["volumes"] if mount["target"] == folder)
+    assert [(mount["source"], mount["target"]) for mount in writer["volumes"]] == [
+        (source, writer["command"][1])
+    ]
+    assert triton["depends_on"]["heap-sampler"]["condition"] == "service_completed_successfully"
 
 
 def test_in_compose_the_published_port_gives_the_page():

@@ -96,6 +96,8 @@ def test_the_examples_probe_is_written_where_triton_mounts_it_and_shares_a_folde
     code, shared = writer["volumeMounts"]
     mounted = {mount["subPath"] for mount in triton["volumeMounts"] if mount["name"] == code["name"]}
     assert mounted == {path.name for path in (tmp_path / code["mountPath"][1:]).iterdir()}
+    (preloaded,) = (one["value"] for one in triton["env"] if one["name"] == "LD_PRELOAD")
+    assert preloaded in [mount["mountPath"] for mount in triton["volumeMounts"]]
     for container in (triton, sidecar):
         (folder,) = (one["value"] for one in container["env"] if one["name"] == "TRITON_WATCHDOG_PROBE_DIR")
         volumes = {mount["mountPath"]: mount["name"] for mount in container["volumeMounts"]}

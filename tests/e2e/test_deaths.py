@@ -12,6 +12,7 @@ import urllib3
 
 from tests.support.daemon import Daemon
 from tests.support.models import Model, leaking, plain
+from tests.support.native import NativeModel, preloading
 from tests.support.receiver import Receiver
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import Triton, require_triton
@@ -157,3 +158,19 @@ def test_a_server_that_thrashes_at_its_limit_is_told_so(tmp_path, container):
             finding = daemon.finding("thrashing", 120, severity="critical")
             triton.kill()
     assert "pages a second back from disk" in finding["summary"]
+
+
+def test_after_an_oom_kill_by_one_request_the_death_names_the_function(tmp_path, container):
+    if len(Path("/proc/swaps").read_text().splitlines()) > 1:
+        pytest.skip("with swap, reaching the limit kills nothing")
+    model = NativeModel("greedy", "memset(malloc(2000 << 20), 1, 2000 << 20);")
+    with (
+        Triton(tmp_path, [model], env=preloading(tmp_path / "heaps"), wrapper=container.wrapper) as triton,
+        Daemon(tmp_path, "--probe-dir", tmp_path / "heaps", triton=triton) as daemon,
+    ):
+        daemon.cycles(2)
+        with pytest.raises(AssertionError):
+            triton.infer("greedy")
+        death = daemon.finding("server_died", 120)
+    assert "2 GiB of the heap of tritonserver" in death["summary"]
+    assert death["allocated_by"][0] == {"library": "libtriton_greedy.so", "function": "Instance::Infer"}

@@ -42,7 +42,11 @@ def git_url(folder):
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     source = ROOT / "watchdog"
-    files = (path for path in source.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    files = (
+        path
+        for path in source.glob("triton_watchdog/**/*")
+        if path.is_file() and "__pycache__" not in path.parts
+    )
     with zipfile.ZipFile(built_wheel(tmp_path)) as wheel:
         assert {str(path.relative_to(source)) for path in files} - set(wheel.namelist()) == set()
 

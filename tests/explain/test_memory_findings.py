@@ -27,7 +27,7 @@ def test_the_whole_sentence_for_a_known_leak():
     assert finding.remedy.startswith("Restart Triton before the limit.")
     assert finding.remedy.endswith("Upgrade Triton to 23.10 or later.")
     assert " ".join([finding.summary, *finding.evidence]).count("idle") == 1
-    assert "server#6270" in finding.evidence[-1]
+    assert "server#6270" in finding.evidence[-2]
     assert (finding.severity, finding.since) == ("warning", 2)
 
 

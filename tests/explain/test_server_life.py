@@ -13,7 +13,7 @@ def look(life, time, pid, cgroup=None, machine=0, fullness=0.5, shared=False):
     host = HostSample(
         server, container_oom_kills=cgroup, machine_oom_kills=machine, container_is_shared=shared
     )
-    life.update(Observation(time, host, triton_answers=bool(pid)), [], Limit("limit", fullness, 1), 1800)
+    life.update(Observation(time, host, triton_answers=bool(pid)), [], Limit("limit", fullness, 1), 1800, {})
     return server_deaths.check(None, ServerState(10, 1800, life))
 
 

@@ -143,6 +143,9 @@ class FixedView:
     def trace(self, name, seconds=None):
         return self.traces.get(name)
 
+    def heap(self, name):
+        return None
+
     def incident_trace(self, identity, until):
         return next(iter(self.traces.values()), None)
 

@@ -16,6 +16,7 @@ from triton_watchdog.core.findings import Finding, by_urgency
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
+from triton_watchdog.heap.table import Heap
 from triton_watchdog.pipeline.cycle import Pipeline
 from triton_watchdog.record.incidents import IncidentLog
 from triton_watchdog.record.snapshot import SnapshotWriter
@@ -68,6 +69,9 @@ class Daemon:
 
     def trace(self, name: str, seconds: float | None = None) -> Trace | None:
         return self._pipeline.trace(name, seconds)
+
+    def heap(self, name: str) -> Heap | None:
+        return self._pipeline.heaps.live(name)
 
     def incident_trace(self, identity: str, until: float, /) -> Trace | None:
         return self._incidents.trace(identity, until)

@@ -8,6 +8,7 @@ resources:
 components:
   - ../sidecar
   - ../probe # optional: names the leaking line of a Python model
+  - ../heap # optional: names the native function that leaks
   - ../monitoring # remove this if the cluster has no Prometheus Operator
 
 images:

@@ -6,7 +6,7 @@ spec:
   template:
     spec:
       initContainers:
-        - name: triton-watchdog-probe # writes the probe's two files, makes a folder for the sidecar's group, and ends
+        - name: triton-watchdog-probe # writes the probe's files, makes a folder for the sidecar's group, and ends
           image: triton-watchdog
           args: [probe, /probe, --sockets, /run/triton-watchdog-probe/sockets]
           resources:
@@ -46,5 +46,5 @@ spec:
       volumes:
         - name: triton-watchdog-probe-code
           emptyDir: {}
-        - name: triton-watchdog-probe # a socket for each instance
+        - name: triton-watchdog-probe # a socket for each instance, and the heap sampler's tables
           emptyDir: {}

@@ -77,6 +77,14 @@ def test_level_teeth_and_a_fill_that_has_ended_are_no_leak(file):
     assert run(USER_LOGS / file).exit_code == 0
 
 
+def test_a_slow_leak_under_dips_and_bumps():
+    (series,) = run(USER_LOGS / "dips-leak-a.csv").series
+    assert series.verdict == "leak"
+    assert series.bytes_per_hour == pytest.approx(
+        CASES["dips-leak-a.csv"]["expect"]["bytes_per_hour"], rel=0.15
+    )
+
+
 def test_without_request_counts_the_rate_is_that_of_a_whole_day():
     case = CASES["daily-kills-a.csv"]
     (series,) = run(USER_LOGS / case["file"], case["args"]).series

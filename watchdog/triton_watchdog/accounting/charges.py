@@ -28,7 +28,7 @@ Models = tuple[str, ...]
 Evidence = Literal[
     "load",  # the step at its load
     "load_estimate",
-    "faults",  # page faults on its thread
+    "faults",  # page faults on its thread, or its allocations
     "faults_estimate",  # the same, from before the first sample
     "unusual_requests",
     "requests",  # it was serving at the time
@@ -101,14 +101,20 @@ class Charges:
         return charge.sample > self._load_seen_from - UNSEEN_LOAD and charge.evidence in ("none", "requests")
 
     def _rise(self, charge: Charge, work: Work) -> _Rise:
-        """A fault may bring a huge page. Then any thread with enough of them could be behind the rise."""
+        """By the heap sampler where that saw the rise, else by page faults.
+
+        A fault may bring a huge page. Then any thread with enough of them could be behind the rise.
+        """
+        is_measured = self._on_host and sum(work.allocated.values()) >= charge.bytes / 2
         unexplained = charge.bytes - (sum(work.faults.values()) + self._spare_faults) * mmap.PAGESIZE
         is_huge = (
             self._on_host
+            and not is_measured
             and bool(work.now.threads)
             and unexplained > max((1 - IN_SMALL_PAGES) * charge.bytes, HUGE_PAGE / 2)
         )
         counts = work.faults if is_huge else work.excess_faults if self._on_host else {}
+        counts = work.allocated if is_measured else counts
         least = LEAST_FAULTS * (unexplained / HUGE_PAGE if is_huge else max(counts.values(), default=0))
         faults = {thread: float(count) for thread, count in counts.items() if count >= least}
         return _Rise(

@@ -26,6 +26,7 @@ class Work:
     faults: Mapping[int, int]  # page faults of each thread
     excess_faults: Mapping[int, float]  # beyond those that it usually gives back
     threads: ModelThreads
+    allocated: Mapping[int, int]  # the bytes by which a thread's live allocations rose, with the heap sampler
 
 
 class WorkTracker:
@@ -72,6 +73,11 @@ class WorkTracker:
             thread: now.threads[thread].faults - before.threads.get(thread, NO_THREAD).faults
             for thread in busy
         }
+        allocated = {
+            thread: now.threads[thread].allocated_bytes
+            - before.threads.get(thread, NO_THREAD).allocated_bytes
+            for thread in busy
+        }
         running = {thread for thread, seconds in busy.items() if seconds > elapsed / 2}
         self._threads.update(Counters(before_models, before.threads), now, instances, running)
         return Work(
@@ -86,6 +92,7 @@ class WorkTracker:
             faults=faults,
             excess_faults=self._excess_faults(busy, faults, now, risen_pages),
             threads=self._threads,
+            allocated={thread: size for thread, size in allocated.items() if size > 0},
         )
 
     def _unusual(

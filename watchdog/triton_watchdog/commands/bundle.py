@@ -16,6 +16,7 @@ from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration, parse_duration
 from triton_watchdog.core.words import counted
 from triton_watchdog.pipeline.tracker import SeriesTracker
+from triton_watchdog.probing.heaps import Heaps
 from triton_watchdog.record.bundle import write_bundle
 from triton_watchdog.record.incidents import IncidentLog
 from triton_watchdog.record.snapshot import Setup, Snapshot
@@ -55,7 +56,7 @@ def bundle(settings: StateSettings, out: str) -> int:
 
     try:
         with click.open_file(out, "wb") as file:
-            write_bundle(file, report, setup, trace_of, log.trace)
+            write_bundle(file, report, setup, trace_of, log.trace, Heaps(None, confirm_after, store).live)
     except OSError as error:
         raise UserError(f"cannot write {out}: {error.strerror}") from None
     counts = f"{counted(len(report.findings), 'finding')}, {counted(len(report.incidents), 'incident')}"

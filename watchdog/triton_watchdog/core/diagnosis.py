@@ -1,9 +1,9 @@
-"""What the probe found inside a Python model whose memory grows."""
+"""What the probe or the heap sampler found inside a process whose memory grows."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from triton_watchdog.core.findings import CodeLine
+from triton_watchdog.core.findings import CodeLine, Frame
 
 Cause = Literal[
     "holder",  # a Python object keeps growing
@@ -12,6 +12,7 @@ Cause = Literal[
     "unreached",  # Python objects pile up where no attribute or module leads, such as in a local variable
     "native",  # memory in use grows, and no Python object holds it
     "allocator",  # the memory is free, but malloc (on a GPU, PyTorch) keeps it
+    "not_live",  # the heap sampler saw little of the growth allocated and still in use
     "unknown",  # nothing explains the growth, or the probe could not look
 ]
 
@@ -35,3 +36,7 @@ class Diagnosis:
     gpu_allocated_bytes: int | None = None  # by PyTorch
     gpu_reserved_bytes: int | None = None
     problem: str | None = None  # a sentence on why the probe could not look
+    allocated_by: tuple[Frame, ...] = ()  # from here on, from the heap sampler
+    allocated_bytes: int = 0  # what that stack holds
+    allocated_share: float = 0  # of the live bytes that were looked at
+    allocator: str | None = None  # the library of its malloc

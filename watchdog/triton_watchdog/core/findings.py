@@ -32,6 +32,12 @@ class CodeLine(Redacted):
 
 
 @dataclass(frozen=True, slots=True)
+class Frame:
+    library: str  # its file's name
+    function: str | None = None  # None where the library has no symbol for it
+
+
+@dataclass(frozen=True, slots=True)
 class Finding(Redacted):
     """Each field is a key of the public JSON. All text is plain, and may hold anything a user named."""
 
@@ -53,6 +59,7 @@ class Finding(Redacted):
     holder: str | None = None  # the Python object that keeps the memory, from the probe
     line: CodeLine | None = None  # where that object grows
     outlook: str | None = None  # the last sentence about growth: how long is left, or why that is unknown
+    allocated_by: tuple[Frame, ...] = ()  # the native stack behind most of it, innermost first
 
     @property
     def rules(self) -> Rules:

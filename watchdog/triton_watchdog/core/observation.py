@@ -65,6 +65,7 @@ class ServerProcess:
 class ServerThread:
     busy_seconds: float
     faults: int
+    allocated_bytes: int = 0  # and not yet freed, by the heap sampler
 
 
 @dataclass(frozen=True, slots=True)

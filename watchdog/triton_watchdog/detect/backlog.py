@@ -7,16 +7,13 @@ from triton_watchdog.detect.signals import changes, least_growth
 from triton_watchdog.detect.state import Growth
 from triton_watchdog.history.past import Past, Window
 
-_BINS = 12  # wide enough that memory may run a little ahead of the count, or behind it
-_LAGS = (0, 0.5, 1)  # in bins: a queue estimated from finished requests is late by their latency
-
 
 def bytes_per_queued(past: Past, start: float, recent: Window, known: float | None) -> float | None:
     """What each waiting request holds, for as long as the queue holds enough to matter."""
     waiting: float = max(recent.queue.tolist())
     if waiting < thresholds.QUEUE:
         return None
-    each = known or _fit(past.window(start, (past.now - start) / _BINS))
+    each = known or _fit(past.window(start, (past.now - start) / thresholds.QUEUE_BINS))
     return each if each and each * waiting >= least_growth(float(recent.mean[-1])) else None
 
 
@@ -49,13 +46,13 @@ def never_drains(past: Past, confirm_after: float) -> bool:
 
 def _fit(window: Window) -> float | None:
     known = ~np.isnan(window.pending)
-    if np.count_nonzero(known) < _BINS / 2:
+    if np.count_nonzero(known) < thresholds.QUEUE_BINS / 2:
         return None
     pending, held = window.pending[known], window.mean[known]
     if np.ptp(pending) < thresholds.QUEUE:
         return None
     queue, bins = changes(pending), np.arange(len(held))
-    for lag in _LAGS:
+    for lag in thresholds.QUEUE_LAGS:
         memory = changes(np.interp(bins - lag, bins, held))
         together = float(queue @ memory)
         if together > thresholds.FOLLOWS_QUEUE * np.sqrt((queue @ queue) * (memory @ memory)):

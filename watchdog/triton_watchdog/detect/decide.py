@@ -12,10 +12,8 @@ from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.rises import could_outreach, find_rises, recent_pace, rising_windows
 from triton_watchdog.detect.state import Growth, State
 from triton_watchdog.detect.steps import find_steps
-from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
+from triton_watchdog.detect.tick import Tick
 from triton_watchdog.history.past import Past, Window
-
-_TICKS_TO_SEEK_RISES = 4
 
 
 def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> State:
@@ -27,7 +25,7 @@ def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> Sta
         return state
     state = process.with_loaded_level(state, past, recent)
     in_steps = None
-    if tick.every(_TICKS_TO_SEEK_RISES // (2 if _is_young(state, past, tick) else 1)):
+    if tick.every(thresholds.TICKS_TO_SEEK_RISES // (2 if _is_young(state, past, tick) else 1)):
         state, in_steps = _seek_rises(state, past, tick)
     if state.verdict == "leak":
         seen = WithoutDips.of(past) if state.growth and state.growth.under_dips else past
@@ -110,7 +108,9 @@ def _seek_held_memory(state: State, past: Past, tick: Tick, recent: Window) -> S
     freed_below = state.freed_below
     if freed_below is not None and recent.high.max() < freed_below:
         freed_below = None
-    if tick.every(_TICKS_TO_SEEK_RISES if _is_young(state, past, tick) else TICKS_TO_CONFIRM):
+    if tick.every(
+        thresholds.TICKS_TO_SEEK_RISES if _is_young(state, past, tick) else thresholds.TICKS_TO_CONFIRM
+    ):
         freed_below = retention.freed_below(past, state.started, tick.confirm_after, freed_below)
     if not queued and (queued, freed_below) == (state.bytes_per_queued, state.freed_below):
         return state

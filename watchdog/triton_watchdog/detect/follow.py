@@ -8,7 +8,6 @@ from triton_watchdog.detect.growth import (
     find_growth,
     fit,
     is_clear,
-    is_dense,
     load_and_steps,
     noise_of,
     rank,
@@ -17,11 +16,8 @@ from triton_watchdog.detect.growth import (
 from triton_watchdog.detect.review import Review
 from triton_watchdog.detect.signals import View, changes, largest_fall, lowest_from_then_on, without_one_jump
 from triton_watchdog.detect.state import Growth, State
-from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick
+from triton_watchdog.detect.tick import Tick
 from triton_watchdog.history.past import Past
-
-_AS_EXPECTED = (thresholds.KEPT_UP, 2)  # growth within these multiples of the forecast needs no closer look
-_SURE = 4  # times the noise: how far under the threshold a stopped leak must stay
 
 
 def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -> State:
@@ -32,20 +28,20 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
         growth = _renewed(growth, in_steps)
     for start in tick.window_starts(state.started, past.now):
         seconds = past.now - start
-        if seconds < tick.confirm_after or not is_dense(window := window_since(past, start)):
+        if seconds < tick.confirm_after or len(window := window_since(past, start)) < thresholds.FEWEST_BINS:
             continue
         view = View.of(window)
         if growth.counted and not view.counted:
             continue
         expected = max(float(view.progress(growth.terms)[-1]), 1)
         pace = float(view.memory[-1] - view.memory[0]) / expected
-        slower, faster = pace < _AS_EXPECTED[0], pace > _AS_EXPECTED[1]
+        slower, faster = pace < thresholds.KEPT_UP, pace > thresholds.SPED_UP
         # A narrow window of a staircase is always too fast or too slow.
         unexpected = (faster or slower) and not growth.steps
         if unexpected or growth.fits_in(seconds) or growth.end < state.started:
             new = find_growth(window, seconds, tick.confirm_after, share=1)
             # A one-off step raises the pace too, but is no reason to give up a better fit.
-            if new and _is_better(new, growth, new.bytes > _AS_EXPECTED[1] * expected, state, past, tick):
+            if new and _is_better(new, growth, new.bytes > thresholds.SPED_UP * expected, state, past, tick):
                 growth = _renewed(growth, new)
         if slower and start >= state.confirmed_by.start:
             slowed.append(view)
@@ -57,7 +53,7 @@ def follow_leak(state: State, past: Past, tick: Tick, in_steps: Growth | None) -
         return replace(
             state, verdict="stable", growth=None, confirmed_by=None, forecast=None, sustained=False
         )
-    if growth is state.growth and not tick.every(TICKS_TO_CONFIRM):
+    if growth is state.growth and not tick.every(thresholds.TICKS_TO_CONFIRM):
         return state
     return with_growth(state, past, growth)
 
@@ -113,7 +109,10 @@ def _has_stopped(view: View, growth: Growth, confirmed_by: Growth) -> bool:
     regression = fit(view, clock[:, None], load_and_steps(view))
     residuals = view.memory - regression.part(slice(None))
     noise = max(noise_of(residuals, len(regression.chosen)), confirmed_by.noise)
-    return max(float(regression.weights[0]) * expected, risen) + _SURE * noise < thresholds.STOPPED * expected
+    return (
+        max(float(regression.weights[0]) * expected, risen) + (thresholds.STANDARD_ERRORS + 1) * noise
+        < thresholds.STOPPED * expected
+    )
 
 
 def _largest_step(state: State, past: Past) -> float:

@@ -11,11 +11,6 @@ from triton_watchdog.detect.state import Forecast, Growth, State
 from triton_watchdog.history.past import Past
 from triton_watchdog.history.table import ROWS_PER_DOUBLING
 
-_ALMOST_A_DAY = 0.9 * DAY
-_MOST_DAYS = 7
-_NARROW_ROWS = 4 * ROWS_PER_DOUBLING
-_LEAST_DOUBT = 0.1  # as a share of the rate: tomorrow's traffic is never quite today's
-
 
 def _forecast(past: Past, growth: Growth, state: State) -> Forecast:
     """The range allows for the error of the fit, and reaches from the usual pace to the present one."""
@@ -23,7 +18,7 @@ def _forecast(past: Past, growth: Growth, state: State) -> Forecast:
     if state.confirmed_by:
         kept_up = _share_kept_up(past, growth, state)
         usual = _pace_of_the_last_day(past, growth, state) or kept_up * (_usual_pace(past, growth) or present)
-    doubt = 1 + _LEAST_DOUBT + 4 / growth.signal_to_noise
+    doubt = 1 + thresholds.LEAST_DOUBT + 4 / growth.signal_to_noise
     return Forecast(usual * HOUR, min(usual, present) / doubt * HOUR, max(usual, present) * doubt * HOUR)
 
 
@@ -49,12 +44,12 @@ def _pace_of_the_last_day(past: Past, growth: Growth, state: State) -> float | N
         return None
     window = past.window(past.now - DAY, HOUR / 2)
     risen, seconds = float(window.low[-1] - window.low[0]), float(np.ptp(window.first_time))
-    return risen / seconds if risen > 0 and seconds > _ALMOST_A_DAY else None
+    return risen / seconds if risen > 0 and seconds > thresholds.ALMOST_A_DAY else None
 
 
 def _loaded_slope(past: Past, growth: Growth) -> float | None:
     """Bytes per second while requests come. Only the newest rows are narrow enough to leave the pauses out."""
-    newest = past.times[-_NARROW_ROWS:][0]
+    newest = past.times[-4 * ROWS_PER_DOUBLING :][0]
     view = View(past.window(max(growth.start, newest)), by_floor=True, counted=growth.counted)
     if not growth.counted or len(view.window) < 2:
         return None
@@ -73,16 +68,16 @@ def with_growth(state: State, past: Past, growth: Growth) -> State:
 
 def _usual_pace(past: Past, growth: Growth) -> float | None:
     """Bytes per second over whole days of traffic, once the driver has been seen for one."""
-    if past.now < _ALMOST_A_DAY:
+    if past.now < thresholds.ALMOST_A_DAY:
         return None
-    window = past.window(past.now - _MOST_DAYS * DAY, HOUR / 2)
+    window = past.window(past.now - thresholds.MOST_DAYS * DAY, HOUR / 2)
     if len(window) < 3:
         return None
     progress, time = View(window, by_floor=False, counted=True).progress(growth.terms), window.time
     first_moved = time[max(int((progress > 0).argmax()) - 1, 0)]
-    if time[-1] - time[0] < _ALMOST_A_DAY or time[-1] - first_moved < DAY / 2:
+    if time[-1] - time[0] < thresholds.ALMOST_A_DAY or time[-1] - first_moved < DAY / 2:
         return None
-    days = (time[-1] - time[0] + DAY - _ALMOST_A_DAY) // DAY
+    days = (time[-1] - time[0] + DAY - thresholds.ALMOST_A_DAY) // DAY
     days = min(days, np.ceil((time[-1] - first_moved) / DAY))
     seconds = changes(time)
     watched = (time >= time[-1] - days * DAY) & (seconds <= max(3 * HOUR, 2 * median(seconds)))

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from triton_watchdog.core.samples import Floats, Mask
-from triton_watchdog.core.units import KIB
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.cause import name_cause
 from triton_watchdog.detect.regression import Candidates, Regression, squares
@@ -14,31 +13,15 @@ from triton_watchdog.detect.signals import View, changes, largest_fall, least_gr
 from triton_watchdog.detect.state import Cause, Growth, Term
 from triton_watchdog.history.past import Past, Window
 
-BINS = 48
-_PAGE = 4 * KIB
-_QUARTERS = np.linspace(0, 1, 5)
-
-# The share of the unexplained variance that a column must remove to enter the fit.
-_LOAD_WORTH, _STEP_WORTH, _SECOND_DRIVER_WORTH = 0.16, 0.35, 0.5
-# A narrow window is trusted only if memory rose by several times its deepest fall; one this many times
-# `confirm_after` wide, by just as much; and so on.
-_CALM_UNTIL = 4
-_LONGEST_GAP = 0.4  # as a share of the window
-_LARGEST_JUMP = 0.3  # as a share of the growth: it takes four steps to make a staircase
-_LEAST_NET_RISE = 0.3  # as a share of the growth: the rest may be hidden by load or undone by steps
-_PER_COLUMN = 1.15  # other drivers may fit this much worse for each column that was chosen to suit the best
-_LEAST_RATIO = thresholds.VISIBLE * thresholds.LEAST_SIGNAL_TO_NOISE
-_MINOR_TERM = 0.1  # a driver behind less of the growth than this is not reported
-
 
 def window_since(past: Past, start: float) -> Window:
-    return past.window(start, (past.now - start) / BINS * 1.001)
+    return past.window(start, (past.now - start) / thresholds.BINS * 1.001)
 
 
 def find_growth(window: Window, seconds: float, confirm_after: float, share: float) -> Growth | None:
     """In a window that is `seconds` wide, with at least this `share` of the evidence that a leak needs."""
-    calm = min(_CALM_UNTIL * confirm_after / seconds, _CALM_UNTIL)
-    if len(window) < thresholds.FEWEST_BINS or not _rose(window, calm) or not is_dense(window):
+    calm = min(thresholds.CALM_UNTIL * confirm_after / seconds, thresholds.CALM_UNTIL)
+    if len(window) < thresholds.FEWEST_BINS or not _rose(window, calm):
         return None
     if _came_with_new_models(window):
         return None
@@ -53,16 +36,17 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
     trend, loaded, stepped = map(regression.part, regression.groups)
     unexplained = view.memory - loaded - stepped
     noise = noise_of(unexplained - trend, len(regression.chosen))
-    # Load is never explained exactly, and where it rose with the trend, the error looks like growth.
-    noise = math.hypot(noise, thresholds.LOAD_ERROR * max(loaded[-1] - loaded[0], 0))
     level, width = max(float(view.memory[0]), 1), float(view.time[-1] - view.time[0]) / confirm_after
-    needed = max(_ratio_needed(width, grown / level, view.counted) * share, _LEAST_RATIO)
-    if grown / noise < needed or not _is_spread(trend - trend[0], unexplained):
+    needed = max(
+        _ratio_needed(width, grown / level, view.counted) * share,
+        thresholds.VISIBLE * thresholds.LEAST_SIGNAL_TO_NOISE,
+    )
+    if grown / noise < needed:
         return None
     # From the second bin, since the jump at a process's start makes up for no later fall.
     net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * (stepped[-1] - max(stepped[1], 0)))
     if (
-        net_rise < _LEAST_NET_RISE * grown
+        net_rise < thresholds.LEAST_NET_RISE * grown
         or regression.certainty(lead, load) < thresholds.STANDARD_ERRORS + 1
     ):
         return None
@@ -104,7 +88,7 @@ def _ratio_needed(width: float, size: float, counted: bool) -> float:
     if counted:
         return needed
     # The pace wanders with traffic unseen, so size may stand in for straightness.
-    return needed * thresholds.UNCOUNTED / (1 + thresholds.SIZE_FOR_NOISE * min(size, 1) ** 2)
+    return needed / (1 + thresholds.SIZE_FOR_NOISE * min(size, 1) ** 2)
 
 
 def _fit_clocks(view: View) -> tuple[list[Term], Floats, Regression]:
@@ -115,7 +99,7 @@ def _fit_clocks(view: View) -> tuple[list[Term], Floats, Regression]:
     single = [i for i, option in enumerate(options) if len(option.models) <= 1]
     if regression.chosen[-1] not in single:
         apart = fit(view, clocks[:, single], others)
-        if apart.misfit < _SECOND_DRIVER_WORTH * regression.misfit:
+        if apart.misfit < thresholds.SECOND_DRIVER_WORTH * regression.misfit:
             return [options[i] for i in single], clocks[:, single], apart
     return options, clocks, regression
 
@@ -124,20 +108,15 @@ def load_and_steps(view: View) -> list[Candidates]:
     bins = len(view.window)
     width = (view.time[-1] - view.time[0]) / (bins - 1)
     return [
-        Candidates(signals.load(view, signals.LAGS * width), _LOAD_WORTH * _scarcity(bins)),
-        Candidates(signals.steps(bins), _STEP_WORTH * _scarcity(bins), either_sign=True),
+        Candidates(signals.load(view, thresholds.LAGS * width), thresholds.LOAD_WORTH),
+        Candidates(signals.steps(bins), thresholds.STEP_WORTH, either_sign=True),
     ]
 
 
 def fit(view: View, clocks: Floats, others: list[Candidates]) -> Regression:
     bins = len(view.window)
-    drivers = Candidates(clocks, _SECOND_DRIVER_WORTH * _scarcity(bins) ** 0.5)
+    drivers = Candidates(clocks, thresholds.SECOND_DRIVER_WORTH)
     return Regression(view.memory, [drivers, *others], bins // 6, _persistence(view.memory, clocks))
-
-
-def _scarcity(bins: int) -> float:
-    """With fewer bins, chance explains more."""
-    return math.pow(BINS / bins, 0.7)
 
 
 def _explain(
@@ -146,12 +125,14 @@ def _explain(
     """The terms of the fit, and what can be said of them. Each option has a column in `clocks`."""
     drivers, moved = regression.groups[0], clocks[-1] - clocks[0]
     grown = regression.weights[drivers] * moved
-    major = [int(i) for i in np.argsort(-grown, kind="stable") if grown[i] >= _MINOR_TERM * grown.sum()]
+    major = [
+        int(i) for i in np.argsort(-grown, kind="stable") if grown[i] >= thresholds.MINOR_TERM * grown.sum()
+    ]
     grown *= grown.sum() / grown[major].sum()
     terms = [replace(options[i], bytes_each=float(grown[i] / moved[i])) for i in major]
 
-    misfits = regression.misfits_in_place_of(major[0], drivers) + len(view.window) * _PAGE**2
-    tolerated = misfits.min() * thresholds.RULED_OUT * _PER_COLUMN ** len(regression.chosen)
+    misfits = regression.misfits_in_place_of(major[0], drivers) + len(view.window) * thresholds.LEAST_NOISE**2
+    tolerated = misfits.min() * thresholds.RULED_OUT * thresholds.PER_COLUMN ** len(regression.chosen)
     fits = misfits <= tolerated
     if fits[0] and options[0].driver == "time":
         # Even traffic is time with some jitter, which is no evidence against it.
@@ -189,7 +170,9 @@ def noise_of(residuals: Floats, parameters: int) -> float:
     lasting = residuals[2:] + residuals[1:-1] + residuals[:-2]
     lasting = (lasting - lasting.sum() / len(lasting)) / 3
     variance = lasting @ lasting / max(len(lasting) - 1.5 * parameters, 1)
-    return max(float(np.sqrt(variance * BINS / len(residuals))), _PAGE)  # few bins line up by chance
+    return max(
+        float(np.sqrt(variance * thresholds.BINS / len(residuals))), thresholds.LEAST_NOISE
+    )  # few bins line up by chance
 
 
 def _rose(window: Window, calm: float) -> bool:
@@ -216,13 +199,6 @@ def _came_with_new_models(window: Window) -> bool:
     return bool(rises @ arrived > rises.sum() / 2)
 
 
-def is_dense(window: Window) -> bool:
-    """Whether the samples are many enough, and close enough together."""
-    if len(window) < thresholds.FEWEST_BINS:
-        return False
-    return bool(changes(window.time).max() <= _LONGEST_GAP * (window.time[-1] - window.time[0]))
-
-
 def _persistence(memory: Floats, clocks: Floats) -> float:
     """A first guess at how the noise persists, from the clock that fits best alone."""
     clocks, memory = clocks - clocks.sum(axis=0) / len(clocks), memory - memory.sum() / len(memory)
@@ -234,16 +210,6 @@ def _carried_over(noise: Floats) -> float:
     """How much of one bin's noise is still there in the next. Short windows understate it."""
     noise = noise - noise.sum() / len(noise)
     return float(min(max(noise[1:] @ noise[:-1] / max(noise @ noise, 1e-9) + 0.2, 0), 0.98))
-
-
-def _is_spread(trend: Floats, memory: Floats) -> bool:
-    """Whether the growth came bit by bit, and in every quarter of the way."""
-    grown = trend[-1]
-    if max((trend[2:] - trend[:-2]).max() / 2, changes(trend).max()) > _LARGEST_JUMP * grown:
-        return False
-    smooth = trend + np.convolve(signals.padded(memory - trend, 1), [0.25, 0.5, 0.25], "valid")
-    marks = np.interp(grown * _QUARTERS, np.maximum.accumulate(trend), smooth)
-    return bool(np.diff(marks).min() > thresholds.LEAST_PART * grown / 4)
 
 
 def _largest_step(memory: Floats, trend: Floats) -> float:

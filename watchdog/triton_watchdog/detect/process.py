@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from triton_watchdog.core.verdicts import Verdict
+from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.signals import changes, least_growth, median, model_changes
 from triton_watchdog.detect.state import State
 from triton_watchdog.history.past import Past, Window
-
-_COLLAPSE = 0.5  # with nothing else to go by, losing this share of memory at once is a restart
-LONGEST_REQUEST = 10  # seconds. Triton counts a request when it ends, after it has taken its memory
 
 
 def with_start(state: State, past: Past, recent: Window, confirm_after: float, knows_process: bool) -> State:
@@ -59,9 +57,9 @@ def _counts_began_again(recent: Window) -> float | None:
 def _collapse(window: Window, state: State) -> int | None:
     """The last row that lost half of the memory at once, or half of a leak. Garbage falls too, but not as low."""
     before, after = window.low[:-1], window.low[1:]
-    fell = before - after > _COLLAPSE * before
-    if state.verdict == "leak" and (growth := state.growth):
-        half = _COLLAPSE * growth.bytes
+    fell = before - after > thresholds.COLLAPSE * before
+    if state.verdict == "leak" and (growth := state.growth) and not growth.under_dips:
+        half = thresholds.COLLAPSE * growth.bytes
         fell |= (before - after > max(half, 10 * growth.noise)) & (after < growth.level + half)
     return int(fell.nonzero()[0][-1]) + 1 if fell.any() else None
 
@@ -70,7 +68,7 @@ def last_row_before_serving(window: Window) -> int:
     """The row before the first request began, which is not before the last model had loaded."""
     served = window.requests.last.sum(axis=1) > window.requests.first[0].sum()
     ended = max(int(served.argmax()) - 1, 0) if served.any() else len(window) - 1
-    began = int(window.last_time.searchsorted(window.last_time[ended] - LONGEST_REQUEST))
+    began = int(window.last_time.searchsorted(window.last_time[ended] - thresholds.LONGEST_REQUEST))
     loading = (model_changes(window) > 0) | (window.counted < 1)
     return min(max(began, int(loading[: ended + 1].nonzero()[0].max(initial=-1)) + 1), ended)
 
@@ -82,7 +80,9 @@ def with_loaded_level(state: State, past: Past, recent: Window) -> State:
         served = recent.requests.last.sum(axis=1) > recent.requests.first[0].sum()
         if not served.any():
             return replace(state, loaded_bytes=float(recent.low[-1])) if recent.counted.any() else state
-        lately = past.window(max(past.row_at(recent.first_time[0] - LONGEST_REQUEST), state.started))
+        lately = past.window(
+            max(past.row_at(recent.first_time[0] - thresholds.LONGEST_REQUEST), state.started)
+        )
         level = float(lately.low[last_row_before_serving(lately)])
     elif level is not None and np.count_nonzero(model_changes(recent)[1:]):
         level += float(recent.low[-1] - recent.low[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from triton_watchdog.core.samples import Floats
 from triton_watchdog.detect import thresholds
-from triton_watchdog.detect.process import LONGEST_REQUEST, last_row_before_serving
+from triton_watchdog.detect.process import last_row_before_serving
 from triton_watchdog.detect.signals import (
     changes,
     largest_fall,
@@ -15,9 +15,6 @@ from triton_watchdog.detect.signals import (
 )
 from triton_watchdog.history.past import Past, Window
 from triton_watchdog.history.table import run_starts
-
-_STEP_ROWS = 3  # a rise that takes more rows is a ramp, unless a queue was building
-_MOST = 0.8  # of a rise. What creeps in after it does not count as rising
 
 
 def freed_below(past: Past, started: float, confirm_after: float, known: float | None) -> float | None:
@@ -55,7 +52,7 @@ def _is_large_warm_up(window: Window, gained: Floats, level: float, around: floa
         return False
     if gained.sum() < largest_fall(window.low):
         return False
-    first, most = gained.cumsum().searchsorted([1, _MOST * gained.sum()])
+    first, most = gained.cumsum().searchsorted([1, thresholds.MOST_OF_A_RISE * gained.sum()])
     warm = int(window.time.searchsorted(window.time[first] + around))
     return warm < len(window) and _load_has_gone(window, first, warm, most, around)
 
@@ -72,7 +69,7 @@ def _in_steps(window: Window, kept: Floats, gained: Floats, around: float) -> Fl
         earlier = min(int(window.time.searchsorted(window.time[before] - around)), before - 1)
         is_sudden = _is_step(gained, before, after) or queue[before : after + 1].max() > queue[-1]
         if is_sudden and kept[after] - window.high[earlier:before].max() >= least:
-            later = window.time.searchsorted(window.time[after] + LONGEST_REQUEST)
+            later = window.time.searchsorted(window.time[after] + thresholds.LONGEST_REQUEST)
             served = window.requests.last[before - 1 : later + 2].sum(axis=1)
             if not window.counted.any() or (
                 served[-1] > served[0] and _load_has_gone(window, earlier, before, after, around)
@@ -84,8 +81,8 @@ def _in_steps(window: Window, kept: Floats, gained: Floats, around: float) -> Fl
 
 def _is_step(gained: Floats, before: int, after: int) -> bool:
     """Whether the rise is short, and most of the rise around it. Dips can cut a short piece out of a ramp."""
-    around = gained[max(before + 1 - _STEP_ROWS, 0) : after + 1 + _STEP_ROWS].sum()
-    return bool(after - before <= _STEP_ROWS and gained[before + 1 : after + 1].sum() > around / 2)
+    around = gained[max(before + 1 - thresholds.STEP_ROWS, 0) : after + 1 + thresholds.STEP_ROWS].sum()
+    return bool(after - before <= thresholds.STEP_ROWS and gained[before + 1 : after + 1].sum() > around / 2)
 
 
 def _load_has_gone(window: Window, first: int, last: int, since: int, around: float) -> bool:
@@ -101,7 +98,7 @@ def _load_has_gone(window: Window, first: int, last: int, since: int, around: fl
 def _has_stopped(time: Floats, gained: Floats, confirm_after: float) -> bool:
     """Whether the pause since the last sizeable rise is well past the longest gap between two."""
     share = gained.cumsum() / gained.sum()
-    part = 1 - _MOST
+    part = 1 - thresholds.MOST_OF_A_RISE
     rose = time[(changes(np.minimum(share, 1 - part / 2) // part) > 0) | (changes(share) > part * 2 / 3)]
     wait = max(thresholds.LONG_PAUSE * changes(rose).max(), thresholds.SETTLED * confirm_after)
     return bool(time[-1] - rose[-1] >= wait)

@@ -9,7 +9,6 @@ from itertools import pairwise
 import numpy as np
 
 from triton_watchdog.core.samples import Floats, Indices
-from triton_watchdog.core.units import MIB
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.falls import given_back
 from triton_watchdog.detect.growth import is_clear
@@ -17,24 +16,6 @@ from triton_watchdog.detect.regression import Candidates, Regression
 from triton_watchdog.detect.signals import View, uptime_window
 from triton_watchdog.detect.state import Growth
 from triton_watchdog.history.past import Past
-
-_LAGS = np.array([0.4, 1.5, 5, 14]) / 32  # as shares of the growth's window
-# The share of the unexplained variance that a column must remove. A step that enters by chance hides a bend.
-_LINE_WORTH, _LOAD_WORTH, _CURVE_WORTH, _STEP_WORTH = 0.25, 0.08, 0.1, 0.4
-_PERSISTENCE = (0.2, 0.9)  # the window's noise is taken to hold for the whole uptime, within these bounds
-_MOST_COLUMNS = 14
-_JUMP = 3  # times the growth: a rise this large may be a new model
-
-# The scales of the curves, as shares of the uptime.
-_CEILINGS = 2.0 ** np.arange(-6, 3)
-_LOGARITHMS = np.geomspace(0.0003, 0.3, 4)
-_ROOTS = np.array([0.3, 0.5])
-_CLEARLY_SLOWING = np.concatenate([_CEILINGS < 1, _LOGARITHMS > 0, _ROOTS > 0])
-
-# Three stretches of the uptime. Under a square root, the gentlest curve that must pass for healthy, the first
-# is 1.5 times as steep as the last and the second 1.2 times.
-_MARKS = np.array([0.25, 0.5, 0.71, 1])
-_CREEP = MIB / 4  # a healthy server's own small growth bends the line of a small leak
 
 
 class Review:
@@ -48,7 +29,7 @@ class Review:
         mature = slice(first - 1, None)
         self._view, self._growth, self._mature = view, growth, mature
         self._time, self._memory, self._curves = view.time[mature], view.memory[mature], curves[mature]
-        self._load = signals.load(view, _LAGS * growth.seconds)[mature]
+        self._load = signals.load(view, thresholds.REVIEW_LAGS * growth.seconds / thresholds.BINS)[mature]
 
         def since_start(values: Floats) -> float:
             return float(values[-1] - np.interp(growth.start, self._time, values))
@@ -75,7 +56,7 @@ class Review:
         """The most that has been freed before. A warm-up can hide falls that would otherwise show."""
         released = signals.model_changes(self._view.window)[self._mature]
         return max(
-            min(given_back(self._time, level - hidden, released) for level in (self._unloaded, self._memory))
+            min(given_back(level - hidden, released) for level in (self._unloaded, self._memory))
             for hidden in ((0, self._bent) if self._bent.any() else (0,))
         )
 
@@ -103,20 +84,21 @@ class Review:
     def _fit(self, leads: Floats, curves: Floats) -> Regression:
         bins = len(self._memory)
         candidates = [
-            Candidates(leads, _LINE_WORTH),
-            Candidates(self._load, _LOAD_WORTH),
-            Candidates(curves, _CURVE_WORTH),
-            Candidates(signals.steps(bins), _STEP_WORTH, either_sign=True),
+            Candidates(leads, thresholds.LINE_WORTH),
+            Candidates(self._load, thresholds.CURVE_WORTH),
+            Candidates(curves, thresholds.CURVE_WORTH),
+            Candidates(signals.steps(bins), thresholds.STEP_WORTH, either_sign=True),
         ]
-        persistence = min(max(self._growth.persistence, _PERSISTENCE[0]), _PERSISTENCE[1])
-        return Regression(self._memory, candidates, min(_MOST_COLUMNS, bins // 5), persistence)
+        return Regression(self._memory, candidates, bins // 5, self._growth.persistence)
 
 
 def _last_jump(view: View, growth: Growth) -> float | None:
     """When memory last jumped by far more than the growth since. A new model warms up from there."""
     floor, time = view.window.low, view.window.first_time
     jumps = signals.lowest_from_then_on(floor)[2:] - floor[:-2]
-    (found,) = ((jumps > _JUMP * growth.bytes) & (time[2:] < growth.start + growth.seconds / 4)).nonzero()
+    (found,) = (
+        (jumps > thresholds.NEW_MODEL * growth.bytes) & (time[2:] < growth.start + growth.seconds / 4)
+    ).nonzero()
     if not len(found):
         return None
     first = found[-1]
@@ -127,7 +109,7 @@ def _last_jump(view: View, growth: Growth) -> float | None:
 
 def _cost(regression: Regression) -> float:
     """The error, with a price on each column, so that fits with more and fewer can be compared."""
-    return regression.misfit * (1 + _LOAD_WORTH) ** len(regression.chosen)
+    return regression.misfit * (1 + thresholds.CURVE_WORTH) ** len(regression.chosen)
 
 
 def _curves(view: View, clock: Floats) -> tuple[Floats, Indices]:
@@ -138,8 +120,14 @@ def _curves(view: View, clock: Floats) -> tuple[Floats, Indices]:
     columns = []
     for age in clocks:
         share = np.maximum(age / max(age[-1], 1e-9), 0)[:, None]
-        columns += [-np.expm1(-share / _CEILINGS), np.log1p(share / _LOGARITHMS), share**_ROOTS]
-    return np.concatenate(columns, axis=1), np.tile(_CLEARLY_SLOWING, len(clocks)).nonzero()[0]
+        columns += [
+            -np.expm1(-share / thresholds.CEILINGS),
+            np.log1p(share / thresholds.LOGARITHMS),
+            share**thresholds.ROOTS,
+        ]
+    # A ceiling that lies beyond the uptime is nearly straight.
+    is_bent = np.concatenate([thresholds.CEILINGS < 1, thresholds.LOGARITHMS > 0, thresholds.ROOTS > 0])
+    return np.concatenate(columns, axis=1), np.tile(is_bent, len(clocks)).nonzero()[0]
 
 
 def _was_steeper(clock: Floats, memory: Floats, noise: float) -> bool:
@@ -148,19 +136,18 @@ def _was_steeper(clock: Floats, memory: Floats, noise: float) -> bool:
         return False
     long_ago, lately, last = _slopes(clock, memory)
     last = max(last, 2 / 3)  # if the last stretch is flatter still, the growth in question is new
-    stretch = (_MARKS[-1] - _MARKS[-2]) * clock[-1]
+    stretch = (thresholds.STRETCHES[-1] - thresholds.STRETCHES[-2]) * clock[-1]
     error = thresholds.STANDARD_ERRORS * noise / stretch
-    doubt = error + _CREEP / stretch
     least, most = thresholds.STEEPER_BEFORE
-    if long_ago <= last * min(least + doubt, most):
-        return bool(lately > last * (most + doubt))
+    if long_ago <= last * min(least + error, most):
+        return bool(lately > last * (most + error))
     # It was steeper once, which may have been a warm-up. Then it must surely have been even since.
     return bool(lately > last * (least - min(error, most - least)))
 
 
 def _slopes(clock: Floats, memory: Floats) -> list[float]:
     evenly, slopes = np.linspace(-1, 1, 16), []
-    for start, end in pairwise(_MARKS * clock[-1]):
+    for start, end in pairwise(thresholds.STRETCHES * clock[-1]):
         values = np.interp((start + end) / 2 + evenly * (end - start) / 2, clock, memory)
         slopes.append(float(values @ evenly / (evenly @ evenly) * 2 / (end - start)))
     return slopes

@@ -25,10 +25,6 @@ from triton_watchdog.detect.signals import (
 from triton_watchdog.detect.state import Pace
 from triton_watchdog.history.past import Past, Window
 
-BINS = 96
-_REFITS = 4
-_LEVELS = 64  # in gradual growth, each of so many levels that is passed counts as one rise
-
 
 @dataclass(frozen=True, slots=True)
 class Rises:
@@ -43,7 +39,7 @@ def rising_windows(past: Past, started: float, confirm_after: float) -> Iterator
     # In the widest, load may yet explain the falls.
     start, seconds, beyond_falls = started, past.now - started, 1
     while seconds >= confirm_after / 4:
-        window = past.window(start, seconds / BINS * 1.001)
+        window = past.window(start, seconds / thresholds.FINE_BINS * 1.001)
         if len(window) >= thresholds.FEWEST_BINS:
             floor = window.low
             risen = floor.item(-1) - floor.item(0)
@@ -65,9 +61,7 @@ def find_rises(window: Window, seconds: float, started: float, queue_is_load: bo
         return None
     if seconds < window.past.now - started:  # a sawtooth's falls may lie before the window
         uptime = uptime_window(window.past, started, seconds)
-        if grown < thresholds.BEYOND_FALLS * given_back(
-            uptime.time, uptime.low, signals.model_changes(uptime)
-        ):
+        if grown < thresholds.BEYOND_FALLS * given_back(uptime.low, signals.model_changes(uptime)):
             return None
     return Rises(view, kept - kept[0], median(np.abs(change)), fall)
 
@@ -79,7 +73,7 @@ def _without_load(view: View, change: Floats, queue_is_load: bool) -> Floats:
     drift = [np.ones((len(window), 1))]  # keeps growth from passing for load
     if view.counted:
         rate = signals.rates(window).sum(axis=1, keepdims=True)
-        lags = signals.LAGS * (view.time[-1] - view.time[0]) / len(window)
+        lags = thresholds.LAGS * (view.time[-1] - view.time[0]) / len(window)
         load += [rate, signals.lagged(rate, window, lags)]
         drift.append(np.concatenate([rate[-1:], rate[:-1]]))
     swings = changes(np.concatenate(load, axis=1))
@@ -88,7 +82,7 @@ def _without_load(view: View, change: Floats, queue_is_load: bool) -> Floats:
     columns = np.concatenate([swings, *drift], axis=1)
     columns /= np.maximum(np.abs(columns).max(axis=0), 1e-9)
     errors, ridge = np.abs(change - median(change)), 1e-4 * np.eye(columns.shape[1])
-    for _ in range(_REFITS):
+    for _ in range(thresholds.REFITS):
         weighted = columns.T / (errors + (median(errors) + 1))
         normal = weighted @ columns
         fitted = np.linalg.solve(normal + normal.max() * ridge, weighted @ change)
@@ -110,7 +104,9 @@ def recent_pace(rises: Rises, warm_from: float) -> Pace | None:
     time, kept = rises.view.time, rises.kept
     after_warm_up = kept[-1] - kept[int(thresholds.WARM_UP * len(kept))]
     spacing = max(
-        rises.fall, least_growth(rises.view.memory[-1]) / thresholds.FEWEST_RISES, after_warm_up / _LEVELS
+        rises.fall,
+        least_growth(rises.view.memory[-1]) / thresholds.FEWEST_RISES,
+        after_warm_up / thresholds.LEVELS,
     )
     (rose,) = changes(kept // spacing).nonzero()
     rose = rose[max(int(time[rose].searchsorted(warm_from)) - 1, 0) :]  # the whole warm-up is one rise

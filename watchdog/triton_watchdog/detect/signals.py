@@ -12,14 +12,6 @@ from triton_watchdog.detect import thresholds
 from triton_watchdog.detect.state import Term
 from triton_watchdog.history.past import Past, Window
 
-LAGS = np.array([0.5, 2, 6])  # in bins: how late memory may follow load
-_DELAYS = np.array([1 / 16, 1 / 4])  # in bins: lags so short that only the rows within a bin show them
-_FORGOTTEN, _LARGEST_EXPONENT = 60, 600  # in lags
-_BEND = np.array([1.0, -2, 1])
-_UPTIME_BINS, _WIDENING = 64, 1 / 32
-_COUNTED_SHARE = 0.85  # with counts in fewer bins than this, a missing count could pass for an idle model
-_FLOOR_ROUGHNESS = 0.7  # the floor is read in place of the mean once it is this much smoother
-
 
 @dataclass(frozen=True, slots=True)
 class View:
@@ -31,7 +23,7 @@ class View:
 
     @staticmethod
     def of(window: Window) -> "View":
-        by_floor = _roughness(window.low) < _FLOOR_ROUGHNESS * _roughness(window.mean)
+        by_floor = _roughness(window.low) < thresholds.FLOOR_ROUGHNESS * _roughness(window.mean)
         if by_floor and window.queue.max() >= thresholds.QUEUE:
             by_floor = False  # the mean follows a queue exactly, and the floor does not
         return View(window, by_floor, is_counted(window))
@@ -72,12 +64,12 @@ class View:
 
 
 def is_counted(window: Window) -> bool:
-    return int(np.count_nonzero(window.counted)) >= _COUNTED_SHARE * len(window)
+    return int(np.count_nonzero(window.counted)) >= thresholds.COUNTED_SHARE * len(window)
 
 
 def uptime_window(past: Past, started: float, seconds: float) -> Window:
     """The whole uptime, in bins that are narrow in the last `seconds` and widen with age."""
-    return past.window(started, seconds / _UPTIME_BINS, _WIDENING)
+    return past.window(started, seconds / thresholds.UPTIME_BINS, thresholds.WIDENING)
 
 
 def least_growth(level: float) -> float:
@@ -98,11 +90,6 @@ def median(values: Floats) -> float:
     ordered = values.copy()
     ordered.sort()
     return (ordered.item(len(values) // 2) + ordered.item((len(values) - 1) // 2)) / 2
-
-
-def padded(values: Floats, bins: int) -> Floats:
-    """With the first and the last value repeated."""
-    return values.take(np.arange(-bins, len(values) + bins), mode="clip")
 
 
 def without_one_jump(rises: Floats) -> Floats:
@@ -161,7 +148,7 @@ def rates(window: Window) -> Floats:
 def _delayed_rates(window: Window) -> Floats:
     """All models' requests per second, as `[bin, delay]`."""
     edges = np.concatenate([window.first_time[:1], window.last_time])
-    served = window.requests_until(edges[:, None] - _DELAYS * (edges[-1] - edges[0]) / len(window))
+    served = window.requests_until(edges[:, None] - thresholds.DELAYS * (edges[-1] - edges[0]) / len(window))
     return (served[1:] - served[:-1]) / np.maximum(edges[1:] - edges[:-1], 1e-3)[:, None]
 
 
@@ -198,11 +185,11 @@ def lagged(values: Floats, window: Window, lags: Floats) -> Floats:
     width = np.maximum(changes(window.last_time), 1e-6) / lags[:, None, None]  # as `[lag, column, bin]`
     closed = -np.expm1(-width)
     closed[..., 0] = 1
-    at_end, age = closed * values.T, np.minimum(width, _FORGOTTEN).cumsum(axis=2)
+    at_end, age = closed * values.T, np.minimum(width, thresholds.FORGOTTEN).cumsum(axis=2)
     # A running sum of what came, each part scaled up by its date. It starts afresh before it could overflow.
     first = 0
     while first < len(values):
-        end = int(age[0, 0].searchsorted(age.item(first) + _LARGEST_EXPONENT))
+        end = int(age[0, 0].searchsorted(age.item(first) + thresholds.LARGEST_EXPONENT))
         if first:
             at_end[..., first] += at_end[..., first - 1] * (1 - closed[..., first])
         scale = np.exp(age[..., first:end] - age[..., first, None])
@@ -214,4 +201,4 @@ def lagged(values: Floats, window: Window, lags: Floats) -> Floats:
 
 
 def _roughness(values: Floats) -> float:
-    return float(np.abs(np.correlate(values, _BEND)).sum()) if len(values) >= len(_BEND) else 0
+    return float(np.abs(np.correlate(values, [1.0, -2, 1])).sum()) if len(values) > 2 else 0

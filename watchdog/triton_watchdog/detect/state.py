@@ -104,7 +104,7 @@ class State:
     def recent_pace(self, leaked_for: float | None) -> tuple[float | None, float | None]:
         """Bytes per hour, and how many seconds ahead they can be trusted."""
         pace, forecast = self.pace, self.forecast
-        is_outrun = pace and forecast and pace.bytes_per_hour > 2 * forecast.fastest
+        is_outrun = pace and forecast and pace.bytes_per_hour > thresholds.SPED_UP * forecast.fastest
         if forecast and self.growth and self.sustained and not is_outrun:
             horizon = thresholds.HORIZON * (leaked_for or self.growth.seconds)
             return forecast.bytes_per_hour, max(horizon, thresholds.NEAR) if leaked_for else horizon

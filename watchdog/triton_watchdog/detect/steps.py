@@ -7,12 +7,10 @@ import numpy as np
 from triton_watchdog.core.samples import Floats, Indices, Mask
 from triton_watchdog.detect import signals, thresholds
 from triton_watchdog.detect.cause import name_cause
-from triton_watchdog.detect.rises import BINS, Rises
+from triton_watchdog.detect.rises import Rises
 from triton_watchdog.detect.signals import View, changes, least_growth, lowest_from_then_on
 from triton_watchdog.detect.state import Growth, Term
 from triton_watchdog.history.past import Past
-
-_SPENT = 3  # steps that are no evidence: they fix the start, the rate and the choice of clock
 
 
 def find_steps(rises: Rises, past: Past, started: float, confirm_after: float) -> Growth | None:
@@ -21,7 +19,7 @@ def find_steps(rises: Rises, past: Past, started: float, confirm_after: float) -
     least = least_growth(view.memory[-1])
     rising = changes(kept) > max(thresholds.STEP_OVER_NOISE * rises.noise, least / thresholds.FEWEST_RISES)
     tops, sizes = _steps(kept, rising)
-    if len(tops) <= _SPENT + 1:
+    if len(tops) <= thresholds.SPENT_STEPS + 1:
         return None
     options, clocks = signals.clocks(view)
     strays = _strays(sizes, changes(clocks[tops]))
@@ -39,8 +37,6 @@ def find_steps(rises: Rises, past: Past, started: float, confirm_after: float) -
     odds = _log_odds(options, clocks[start:], tops[first:] - start, strays[first])
     plausible = [terms[i] for i in np.argsort(-odds) if odds[i] >= -thresholds.RULED_OUT_LOG_ODDS]
     cause, lead = name_cause(plausible[:1], 1, plausible, view.counted)
-    if not _is_flat_between(rises, rising, start, lead[0]):
-        return None
     after_start = _after_start(past, started, confirm_after)
     if not all(_keeps_pace(rises, start, term, after_start) for term in {terms[best], lead[0]}):
         return None
@@ -75,7 +71,7 @@ def _strays(sizes: Floats, gaps: Floats) -> Floats:
     """
 
     def since(values: Floats) -> Floats:
-        return np.cumsum(values[::-1], axis=0)[::-1][1:-_SPENT]
+        return np.cumsum(values[::-1], axis=0)[::-1][1 : -thresholds.SPENT_STEPS]
 
     size = sizes[:, None]
     total = since(size)
@@ -88,7 +84,7 @@ def _strays(sizes: Floats, gaps: Floats) -> Floats:
 
 def _evidence(strays: Floats, steps: int) -> Floats:
     """The number of steps, weighted by how regular they are. A little regularity is luck, and adds little."""
-    counted = steps - _SPENT - np.arange(len(strays))[:, None]
+    counted = steps - thresholds.SPENT_STEPS - np.arange(len(strays))[:, None]
     regularity = np.log(np.minimum(strays, 1)) ** 2
     return np.asarray(counted * (1 / np.maximum(strays, 1) + thresholds.REGULARITY * regularity))
 
@@ -100,23 +96,19 @@ def _log_odds(options: list[Term], clocks: Floats, tops: Indices, strays: Floats
     # A load is counted some time before or after its memory comes, so its timing is no worse than time's.
     of_loads = np.array([option.driver == "reloads" for option in options])
     timing = np.where(of_loads, np.maximum(timing, timing[0]), timing)
-    likelihood = timing - (len(tops) - _SPENT) * np.log(np.where(of_loads, strays, np.minimum(strays, 1)))
+    likelihood = timing - (len(tops) - thresholds.SPENT_STEPS) * np.log(
+        np.where(of_loads, strays, np.minimum(strays, 1))
+    )
     return np.asarray(likelihood - likelihood.max())
-
-
-def _is_flat_between(rises: Rises, rising: Mask, start: int, lead: Term) -> bool:
-    """Gradual growth under bursts of requests is no staircase, and may be slowing too gently to show here."""
-    clock = rises.view.time if lead.driver == "reloads" else rises.view.progress([lead])
-    grown, ticks = np.diff(rises.kept[start:]), np.diff(clock[start:])
-    excess = (grown / grown.sum() - ticks / max(ticks.sum(), 1e-9)) @ rising[start + 1 :]
-    return bool(excess >= thresholds.STEEPER_IN_STEPS)
 
 
 def _after_start(past: Past, started: float, confirm_after: float) -> View:
     """The uptime without the warm-up. A young process may still be in it, so only its first bin is left out."""
     uptime = past.now - started
-    left_out = 1 / BINS if uptime < thresholds.YOUNG * confirm_after else thresholds.START_UP
-    return View(past.window(started + left_out * uptime, uptime / BINS), by_floor=True, counted=True)
+    left_out = 1 / thresholds.FINE_BINS if uptime < thresholds.YOUNG * confirm_after else thresholds.START_UP
+    return View(
+        past.window(started + left_out * uptime, uptime / thresholds.FINE_BINS), by_floor=True, counted=True
+    )
 
 
 def _keeps_pace(rises: Rises, start: int, term: Term, after_start: View) -> bool:

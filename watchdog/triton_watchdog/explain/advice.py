@@ -26,10 +26,16 @@ def known_leak(subject: Subject) -> Advisory | None:
         or (subject.diagnosis and (subject.diagnosis.holder or subject.diagnosis.cause == "response_cache"))
     ):
         return None
+    if subject.diagnosis and subject.diagnosis.cause == "not_live":
+        return None
+    stack = [frame.function or "" for frame in subject.diagnosis.allocated_by] if subject.diagnosis else []
+    if known := subject.facts.advisory_in(stack):
+        return known
     fitting = (
         advisory
         for advisory in subject.facts.advisories(subject.models)
-        if advisory.memory in (None, place.memory)
+        if not (advisory.function and any(stack))
+        and advisory.memory in (None, place.memory)
         and advisory.driver
         in (None, "requests" if subject.lead.driver == "failures" else subject.lead.driver)
         and (place.holder in ("total", "shared_total") or advisory.holder in (None, place.holder))

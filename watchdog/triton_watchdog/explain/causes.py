@@ -8,6 +8,7 @@ from triton_watchdog.accounting.holders import SERVER, SHM, gpu_series, holder
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
 from triton_watchdog.core.words import listed, quoted
+from triton_watchdog.explain.allocations import NOT_LOADED, NOT_ON_A_GPU
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.memory import blamed
@@ -87,9 +88,13 @@ def subject_of(
         )
     diagnosis = next((view.diagnoses[one.name] for one in group if one.name in view.diagnoses), None)
     if place.memory == "host" and place.holder in ("server", "total"):
-        diagnosis = _response_cache(models, view, facts)
+        diagnosis = _response_cache(models, view, facts) or diagnosis
     if lead.verdict == "leak" and place.model and not getattr(facts.settings, "probe_dir", None):
         notes.append("The probe would name the line of code: `triton-watchdog doctor` says how to add it.")
+    if lead.verdict == "leak" and place.memory == "gpu":
+        notes.append(NOT_ON_A_GPU)
+    elif lead.verdict == "leak" and place.holder == "server" and not view.has_heap_sampler:
+        notes.append(NOT_LOADED)
     subject = Subject(
         group,
         place,

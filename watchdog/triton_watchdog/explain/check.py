@@ -39,7 +39,11 @@ class ServerView:
     others: Sequence[Finding] = ()  # from outside the checks, such as those about actions
     acting_on: frozenset[str] = frozenset()
     settings: ServerSettings = field(default_factory=ServerSettings)
-    diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)  # from the probe, by series
+    diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)  # by series
+    has_heap_sampler: bool = False  # in the server
+    killed: Mapping[str, Diagnosis] = field(
+        default_factory=dict
+    )  # by role: the heaps of those that just died
 
     @property
     def observation(self) -> Observation:
@@ -85,7 +89,7 @@ class ServerState:
     def update(self, view: ServerView) -> None:
         seen, triton = view.observation, view.observation.triton
         limit = view.account.memory.limits.get(SERVER)
-        self.life.update(seen, view.series, limit, self.confirm_after)
+        self.life.update(seen, view.series, limit, self.confirm_after, view.killed)
         process = seen.host.server if seen.host and seen.host.server else self.facts.process
         self.facts = replace(self.facts, process=process, settings=view.settings)
         if triton:

@@ -3,6 +3,7 @@
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import counted, quoted
+from triton_watchdog.explain import allocations
 
 CACHE_MAY_TAKE = 0.8  # of the room that is left
 
@@ -26,7 +27,7 @@ _WITHOUT_HOLDER = {
     ),
     ("allocator", False): (
         "The model has freed this memory, but malloc keeps it.",
-        "start Triton with MALLOC_ARENA_MAX=2 and MALLOC_MMAP_THRESHOLD_=16384",
+        f"start Triton with {allocations.TO_GIVE_BACK}",
     ),
     ("allocator", True): (
         "The model has freed this memory, but PyTorch keeps it in its cache.",
@@ -54,6 +55,8 @@ def is_cache_that_fits(diagnosis: Diagnosis | None, headroom: float | None) -> b
 
 def observation(diagnosis: Diagnosis, *, on_gpu: bool) -> str:
     """A sentence on what keeps the memory, or nothing if the probe could not tell."""
+    if _is_from_the_sampler(diagnosis):
+        return allocations.observation(diagnosis)
     if diagnosis.holder is None:
         return _WITHOUT_HOLDER.get((diagnosis.cause, on_gpu), ("", ""))[0]
     what = quoted(diagnosis.holder)
@@ -71,6 +74,8 @@ def observation(diagnosis: Diagnosis, *, on_gpu: bool) -> str:
 
 def fix(diagnosis: Diagnosis, *, on_gpu: bool) -> str:
     """A clause that says what to change, or nothing."""
+    if _is_from_the_sampler(diagnosis):
+        return allocations.fix(diagnosis)
     if diagnosis.holder is None:
         return _WITHOUT_HOLDER.get((diagnosis.cause, on_gpu), ("", ""))[1]
     holder, line = quoted(diagnosis.holder), diagnosis.line
@@ -82,12 +87,18 @@ def fix(diagnosis: Diagnosis, *, on_gpu: bool) -> str:
 
 def evidence(diagnosis: Diagnosis) -> list[str]:
     lines = [diagnosis.problem] if diagnosis.problem else []
+    if diagnosis.allocated_by:
+        lines.append(allocations.stack(diagnosis.allocated_by))
     if diagnosis.cause == "allocator" and diagnosis.free_bytes:
         lines.append(f"The allocator keeps {format_size(diagnosis.free_bytes)} that is free.")
     if diagnosis.gpu_reserved_bytes and diagnosis.gpu_allocated_bytes is not None:
         allocated, reserved = map(format_size, (diagnosis.gpu_allocated_bytes, diagnosis.gpu_reserved_bytes))
         lines.append(f"On the GPU, PyTorch has {allocated} allocated and {reserved} reserved.")
     return lines
+
+
+def _is_from_the_sampler(diagnosis: Diagnosis) -> bool:
+    return bool(diagnosis.allocated_by) or diagnosis.cause == "not_live"
 
 
 def _growth(items_per_request: float | None) -> str:

@@ -36,6 +36,7 @@ class Advisory:
     holder: str | None = None
     predictable: bool = False
     workaround: str = ""
+    function: str | None = None
 
     def affects(self, release: str) -> bool:
         if self.seen_on:
@@ -99,6 +100,13 @@ class ServerFacts:
         if release is None:
             return []
         return [one for one in _advisories() if one.affects(release) and one.trait in (None, *found)]
+
+    def advisory_in(self, functions: Sequence[str]) -> Advisory | None:
+        """The known leak of this release that allocates in one of these, whatever the models' configs."""
+        known = (one for one in _advisories() if one.function and self.release and one.affects(self.release))
+        return next(
+            (one for one in known if any(name.endswith(one.function or "") for name in functions)), None
+        )
 
     def remedy(self, cause: str, models: Sequence[str]) -> str:
         """The first remedy in the file that fits one of these models, and that is not in place already."""

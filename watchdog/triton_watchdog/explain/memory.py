@@ -100,7 +100,10 @@ def _leak(subject: Subject) -> Finding:
     advisory, left = advice.known_leak(subject), soonest.seconds_to_limit
     summary = sentences(
         f"Leak in {subject.place.name}: {_pace(subject)}.",
-        advisory.sentence(release) if advisory and release else _probes_observation(subject),
+        None
+        if advisory and not (subject.diagnosis and subject.diagnosis.allocated_by)
+        else _probes_observation(subject),
+        advisory.sentence(release) if advisory and release else None,
     )
     severity = severity_of_a_leak(left, subject.series)
     idle, loaded = lead.idle_bytes_per_hour, lead.loaded_bytes_per_hour
@@ -206,4 +209,5 @@ def _finding(
         suspect=subject.models[0] if is_named else None,
         holder=diagnosis.holder if diagnosis else None,
         line=diagnosis.line if diagnosis else None,
+        allocated_by=diagnosis.allocated_by if diagnosis else (),
     )

@@ -1,14 +1,17 @@
 """Notices that Triton died, and says whether memory killed it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from triton_watchdog.accounting.holders import holder
 from triton_watchdog.accounting.limits import Limit
+from triton_watchdog.core.diagnosis import Diagnosis
+from triton_watchdog.core.findings import Frame
 from triton_watchdog.core.observation import HostSample, Observation
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import quoted
+from triton_watchdog.explain.allocations import at_death
 
 AT_THE_LIMIT = 0.9
 MIN_KEPT_SECONDS = 120  # so that a scrape and a sink both see it
@@ -38,6 +41,8 @@ class Death:
     growing: list[str]
     models: list[str]
     back_at: float | None = None
+    heap: str | None = None  # a sentence on what held most of it
+    allocated_by: tuple[Frame, ...] = ()
 
 
 @dataclass(slots=True)
@@ -58,14 +63,19 @@ class ServerLife:
         return self.death is not None and self.death.back_at is None
 
     def update(
-        self, seen: Observation, series: Sequence[SeriesReport], around: Limit | None, keep_for: float
+        self,
+        seen: Observation,
+        series: Sequence[SeriesReport],
+        around: Limit | None,
+        keep_for: float,
+        killed: Mapping[str, Diagnosis],
     ) -> None:
         """A death is remembered for `keep_for` seconds after Triton is back."""
         host, now, answers = seen.host, seen.time, seen.triton_answers
         if host:
             identity = [host.server.pid, host.server.start_ticks] if host.server else None
             if self.seen and self.seen.identity != identity:
-                self._record_death(self.seen, host, now)
+                self._record_death(self.seen, host, now, killed)
                 answers = answers and identity is not None  # the reply may be the dead server's last
             if identity:
                 answered = answers or bool(self.seen and self.seen.answered)
@@ -81,8 +91,13 @@ class ServerLife:
         if back_at is not None and abs(now - back_at) > max(keep_for, MIN_KEPT_SECONDS):
             self.death, self.deaths = None, 0
 
-    def _record_death(self, seen: LastSeen, host: HostSample, now: float) -> None:
+    def _record_death(
+        self, seen: LastSeen, host: HostSample, now: float, killed: Mapping[str, Diagnosis]
+    ) -> None:
         self.seen, self.death = None, Death(now, *_oom_verdict(seen, host, now), seen.growing, seen.models)
+        if killed:
+            role = max(killed, key=lambda role: killed[role].allocated_bytes)
+            self.death.heap, self.death.allocated_by = at_death(role, killed[role]), killed[role].allocated_by
         if seen.answered:
             self.deaths += 1
         else:

@@ -15,6 +15,7 @@ from triton_watchdog.accounting.time_left import with_time_left
 from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.clock import SteadyClock
+from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import DaemonReport
@@ -27,6 +28,7 @@ from triton_watchdog.explain.check import ServerView
 from triton_watchdog.explain.explainer import Explainer, ExplainerState
 from triton_watchdog.pipeline.counts import Counts, Floors
 from triton_watchdog.pipeline.tracker import MAX_SERIES, SeriesTracker
+from triton_watchdog.probing.heaps import Heaps
 from triton_watchdog.probing.prober import Prober
 from triton_watchdog.samplers.sources import Sources
 from triton_watchdog.storage.slot import Slot
@@ -75,11 +77,16 @@ class Pipeline:
         self._sources = Sources(settings, self.clock)
         probe_dir = settings.probe_dir if isinstance(settings, ProbeSettings) else None
         self.prober = Prober(probe_dir, confirm_after, store)
+        self.heaps = Heaps(probe_dir, confirm_after, store)
         self._series: Sequence[SeriesReport] = ()
 
     @property
     def observation(self) -> Observation:
         return self.account.observation
+
+    @property
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        return self.heaps.beside(self.prober.diagnoses)
 
     def trace(self, name: str, seconds: float | None = None) -> Trace | None:
         trace = self.tracker.trace(name, seconds)
@@ -105,6 +112,8 @@ class Pipeline:
         timed = with_time_left(tracker.reports(), account.memory.limits)
         series = self._series = self._attributed(timed)
         self.prober.update(account, series)
+        with tracker.faults.caught("reading the heap sampler's tables"):
+            self.heaps.update(account, series, tracker.trace)
         view = ServerView(
             account=account,
             series=series,
@@ -114,7 +123,9 @@ class Pipeline:
             others=[*others, *tracker.faults.values(), *_left_out(tracker.left_out)],
             acting_on=acting_on,
             settings=self._settings,
-            diagnoses=self.prober.diagnoses,
+            diagnoses=self.diagnoses,
+            has_heap_sampler=self.heaps.is_in_server,
+            killed=self.heaps.killed,
         )
         return DaemonReport(
             server=self._settings.name,

@@ -8,7 +8,8 @@ import numpy as np
 
 from triton_watchdog.core.samples import Floats, Reading, Trace
 from triton_watchdog.core.verdicts import SeriesReport
-from triton_watchdog.detect.tick import FEWEST_NEW_SAMPLES, TICKS_TO_CONFIRM, Tick, Ticker
+from triton_watchdog.detect.thresholds import FEWEST_NEW_SAMPLES, TICKS_TO_CONFIRM
+from triton_watchdog.detect.tick import Tick, Ticker
 from triton_watchdog.history.history import History, Key, fill_forward
 from triton_watchdog.history.past import COUNTED, PENDING, RESETS, RESTARTS, SHARED_COLUMNS
 from triton_watchdog.history.table import CLOCK, HIGH, run_starts, summarize

@@ -15,7 +15,8 @@ from triton_watchdog.core.faults import Faults
 from triton_watchdog.core.samples import COUNT_SERIES, COUNTERS, Reading, Sample, Trace
 from triton_watchdog.core.units import MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
-from triton_watchdog.detect.tick import TICKS_TO_CONFIRM, Tick, Ticker
+from triton_watchdog.detect.thresholds import TICKS_TO_CONFIRM
+from triton_watchdog.detect.tick import Tick, Ticker
 from triton_watchdog.history import stored_rows
 from triton_watchdog.history.clock import Clock
 from triton_watchdog.history.history import History, Key, Layout

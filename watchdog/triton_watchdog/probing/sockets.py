@@ -1,7 +1,6 @@
 """Finds the probe of a stub, and asks it."""
 
 import os
-import re
 import socket
 import stat
 import threading
@@ -14,6 +13,7 @@ from pydantic import ValidationError
 from triton_watchdog.core.observation import HostSample, Process
 from triton_watchdog.core.units import KIB, MINUTE
 from triton_watchdog.probing.reply import PROTOCOL, Reply
+from triton_watchdog.samplers.procfs import last_status_number, probe_path
 
 MAX_REPLY_BYTES = 64 * KIB
 # The probe may take the seconds that it is given, three times as long to wait for requests, and its walks,
@@ -34,21 +34,12 @@ def living_stubs(host: HostSample | None) -> list[Process]:
     return [one for one in (host.processes if host else ()) if one.is_stub and one.model and not one.zombie]
 
 
-def _last_number(stub: Process, field: bytes, default: int) -> int:
-    with suppress(OSError):
-        status = Path(f"/proc/{stub.pid}/status").read_bytes()
-        if match := re.search(rb"^%b:.*?(\d+)$" % field, status, re.MULTILINE):
-            return int(match[1])
-    return default
-
-
 def socket_path(folder: Path, stub: Process) -> Path:
-    """The probe names its socket for the PID that the stub has inside its own container."""
-    return folder / f"{_last_number(stub, b'NSpid', stub.pid)}-{stub.start_ticks}.sock"
+    return probe_path(folder, stub.identity, ".sock")
 
 
 def _why_not_to_ask(status: os.stat_result, stub: Process) -> str | None:
-    if status.st_uid != _last_number(stub, b"Uid", os.getuid()):
+    if last_status_number(stub.pid, b"Uid") not in (None, status.st_uid):
         return "is not the model's: another user made it."  # whose answer could silence an alert
     if status.st_mode & stat.S_IWOTH:
         return f"is open to every user, as in release 0.1, whose probe can fail requests. {_REWRITE}"

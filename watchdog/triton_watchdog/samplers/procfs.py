@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +77,20 @@ def read_number(path: Path) -> int | None:
         return int(read_small(path))
     except (OSError, ValueError):
         return None
+
+
+def last_status_number(pid: int, name: bytes) -> int | None:
+    """Of `NSpid`, that is the ID inside its own container."""
+    with suppress(OSError):
+        if match := re.search(rb"^%b:.*?(\d+)$" % name, read_small(f"/proc/{pid}/status"), re.MULTILINE):
+            return int(match[1])
+    return None
+
+
+def probe_path(folder: Path, process: tuple[int, int], suffix: str) -> Path:
+    """A process names its socket and its heap table for the PID that it has in its own container, and its start."""
+    pid, start_ticks = process
+    return folder / f"{last_status_number(pid, b'NSpid') or pid}-{start_ticks}{suffix}"
 
 
 class ProcessTable:

@@ -1,12 +1,15 @@
-"""The busy time and page faults of each thread of tritonserver. They tell apart the models that live inside it."""
+"""What each thread of tritonserver has done and taken. That tells apart the models that live inside it."""
 
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
+from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.observation import HostSample, ServerThread, TritonSample
-from triton_watchdog.samplers.procfs import read_small
+from triton_watchdog.heap.table import SUFFIX, bytes_by_thread
+from triton_watchdog.samplers.procfs import last_status_number, probe_path, read_small
 from triton_watchdog.samplers.source import Sampler
 from triton_watchdog.triton.model_config import lives_in_server
 
@@ -16,17 +19,19 @@ _MINOR_FAULTS = 7  # the field of /proc/PID/task/TID/stat, after the thread's na
 
 class ThreadSampler(Sampler[Mapping[int, ServerThread]]):
     def __init__(self, settings: ServerSettings) -> None:
-        self._pid = 0
+        self._probe_dir = settings.probe_dir if isinstance(settings, ProbeSettings) else None
+        self._server = (0, 0)
+        self._own_ids: dict[int, int] = {}  # those that the threads have inside their container
         self._threads: dict[int, ServerThread] = {}
 
     def follow(self, host: HostSample | None, triton: TritonSample | None) -> bool:
         if not (host and host.server and triton):
             return False
-        self._pid = host.server.pid
+        self._server = host.server.identity
         return any(map(lives_in_server, triton.configs.values()))
 
     def sample(self, *, fresh: bool) -> Mapping[int, ServerThread]:
-        folder, threads = f"/proc/{self._pid}/task", {}
+        folder, threads = f"/proc/{self._server[0]}/task", {}
         for thread in map(int, os.listdir(folder)[:MAX_THREADS]):  # noqa: PTH208
             with suppress(OSError, ValueError, IndexError):  # it has just ended
                 # Waiting for a core counts, as it does in Triton's own durations.
@@ -37,4 +42,13 @@ class ThreadSampler(Sampler[Mapping[int, ServerThread]]):
                     known = ServerThread(busy, int(fields[_MINOR_FAULTS]))
                 threads[thread] = known
         self._threads = threads
-        return threads
+        allocated = self._probe_dir and bytes_by_thread(probe_path(self._probe_dir, self._server, SUFFIX))
+        if not allocated:
+            return threads
+        self._own_ids = {
+            one: self._own_ids.get(one) or last_status_number(one, b"NSpid") or one for one in threads
+        }
+        return {
+            one: replace(threads[one], allocated_bytes=allocated.get(self._own_ids[one], 0))
+            for one in threads
+        }

@@ -10,6 +10,7 @@ from triton_watchdog.core.observation import SERVER_ROLE
 from triton_watchdog.core.report import Cost, DaemonReport, ModelStatus
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport, Verdict
+from triton_watchdog.explain.allocations import place
 from triton_watchdog.web.view import is_rising, last_known_series
 from triton_watchdog.web.wording import savings, wake_time
 
@@ -57,6 +58,8 @@ class ModelRow:
                 notes.append(
                     f"kept by `{finding.holder}`" + (f", at `{line.file}:{line.number}`" if line else "")
                 )
+            elif finding.allocated_by and finding.rules.about == "growth":
+                notes.append(f"allocated in {place(finding.allocated_by)}")
             if finding.kind not in (*WORST_FIRST, "server_died") and finding.severity != "info":
                 notes.append(finding.kind.replace("_", " "))
         return list(dict.fromkeys(filter(None, notes)))

@@ -21,7 +21,12 @@ from triton_watchdog.web.view import View
 from triton_watchdog.web.wording import csv_file_name
 
 OPEN_ROUTES = ("/metrics", "/healthz", "/triton/livez")  # for Prometheus and the kubelet, from anywhere
-COSTLY_ROUTES = ("/", "/runbook", "/api/v1/trace")  # the server gives these one thread between them
+COSTLY_ROUTES = (
+    "/",
+    "/runbook",
+    "/api/v1/trace",
+    "/api/v1/heap",
+)  # the server gives these one thread between them
 KEPT_BYTES = MIB  # of replies, beside the newest
 
 log = structlog.get_logger()
@@ -80,6 +85,7 @@ class Application:
             "/triton/livez": self._triton_liveness,
             "/api/v1/status": self._status,
             "/api/v1/trace": _OncePerReport(view, self._trace),
+            "/api/v1/heap": _OncePerReport(view, self._heap),
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -151,3 +157,16 @@ class Application:
             "text/csv; charset=utf-8",
             headers={"Content-Disposition": f'attachment; filename="{csv_file_name(trace.name)}"'},
         )
+
+    def _heap(self, report: DaemonReport, query: Query) -> Response:
+        from triton_watchdog.heap.pprof import to_pprof  # protobuf takes several MiB
+
+        if "series" not in query:
+            raise UserError("Name a series, as in /api/v1/heap?series=host/tritonserver")
+        if (heap := self._view.heap(query["series"])) is None:
+            return _line(
+                "No process of that series has the heap sampler. See `triton-watchdog doctor`.",
+                HTTPStatus.NOT_FOUND,
+            )
+        headers = {"Content-Disposition": 'attachment; filename="heap.pb.gz"'}
+        return Response(to_pprof(heap.blocks), "application/octet-stream", headers=headers)

@@ -7,6 +7,7 @@ from triton_watchdog.core.findings import Incident
 from triton_watchdog.core.report import DaemonReport, Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.heap.table import Heap
 
 GONE_AFTER_SECONDS = 30
 
@@ -17,6 +18,8 @@ class View(Protocol):
     def report(self) -> DaemonReport: ...
 
     def trace(self, name: str, seconds: float | None = None) -> Trace | None: ...
+
+    def heap(self, name: str) -> Heap | None: ...
 
     def incident_trace(self, identity: str, until: float, /) -> Trace | None: ...
 

@@ -14,7 +14,9 @@ from triton_watchdog.core.units import format_size
 from triton_watchdog.core.words import counted, listed
 from triton_watchdog.explain.checks.blind_sources import NO_GPU
 from triton_watchdog.explain.knowledge import ServerFacts
+from triton_watchdog.heap.table import LIBRARY, SUFFIX, read_heap
 from triton_watchdog.probing.sockets import HOW_TO_SHARE, living_stubs, models_without_probe
+from triton_watchdog.samplers.procfs import probe_path
 from triton_watchdog.triton.repository import Repository
 
 
@@ -138,6 +140,32 @@ def probe_checks(settings: DoctorSettings, seen: Observation) -> list[Check]:
         f"`triton-watchdog probe DIR` was run on the models' Python before they were loaded. {HOW_TO_SHARE}"
     )
     return [Check("probe", "problem", f"It cannot be reached. {detail}", fix)]
+
+
+def heap_checks(settings: DoctorSettings, seen: Observation) -> list[Check]:
+    if not (seen.host and seen.host.server):
+        return []
+    folder = settings.probe_dir
+    if folder and (heap := read_heap(probe_path(folder, seen.host.server.identity, SUFFIX))):
+        return [
+            Check(
+                "heap",
+                "ok",
+                f"The sampler is loaded, over {heap.allocator}, so a native leak's function will be named.",
+            )
+        ]
+    fix = (
+        f"Run `triton-watchdog probe DIR`, and put DIR/{LIBRARY} first in Triton's LD_PRELOAD. Start Triton and the "
+        "watchdog with TRITON_WATCHDOG_PROBE_DIR set to a folder that they share. It needs glibc 2.35 or later."
+    )
+    return [
+        Check(
+            "heap",
+            "note",
+            "The sampler is not loaded. A native leak would be found, but not its function.",
+            fix,
+        )
+    ]
 
 
 def log_check(found: Sequence[Finding]) -> Check:

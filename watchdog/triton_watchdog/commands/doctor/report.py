@@ -7,6 +7,7 @@ from pathlib import Path
 from triton_watchdog.commands.doctor.checks import (
     Check,
     action_checks,
+    heap_checks,
     log_check,
     probe_checks,
     repository_check,
@@ -64,6 +65,7 @@ def examine(settings: DoctorSettings, log: str | None, *, test_alert: bool) -> D
         checks = [
             *source_checks(seen, live, facts),
             *probe_checks(settings, seen),
+            *heap_checks(settings, seen),
             *action_checks(settings, seen),
         ]
     else:

@@ -60,7 +60,7 @@ def record(
         def sample() -> None:
             findings = pipeline.cycle().findings
             recording.blind_sources = tuple(one for one in findings if one.kind == "blind_source")
-            recording.diagnoses = pipeline.prober.diagnoses
+            recording.diagnoses = pipeline.diagnoses
             recording.add(pipeline.observation)
             replies.look(pipeline.observation)
 

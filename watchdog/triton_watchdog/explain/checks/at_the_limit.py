@@ -73,4 +73,6 @@ def _jump(before: float, limit: Limit) -> Finding:
         f"Triton's host memory jumped from {format_size(before)} to {format_size(limit.used)}, which leaves "
         f"{format_size(limit.headroom)} of the {format_size(limit.limit)} {limit.label}."
     )
-    return Finding("running_out:jump", "running_out", "warning", summary, jumps.REMEDY, series=(limit.series or SERVER,))
+    return Finding(
+        "running_out:jump", "running_out", "warning", summary, jumps.REMEDY, series=(limit.series or SERVER,)
+    )

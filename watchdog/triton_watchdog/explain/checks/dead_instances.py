@@ -1,10 +1,14 @@
 """A dead Python stub. Triton 2.51.0 leaves it dead, and goes on calling the model ready."""
 
 import shlex
+from dataclasses import replace
 
+from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.observation import MODEL_ROLE
 from triton_watchdog.core.words import counted, quoted, sentences
 from triton_watchdog.explain.advice import to_recycle
+from triton_watchdog.explain.allocations import at_death
 from triton_watchdog.explain.check import ServerState, ServerView
 
 
@@ -12,6 +16,7 @@ class Check:
     def __init__(self) -> None:
         self._suspected: set[str] = set()
         self._failed_before: dict[str, int] = {}
+        self._heaps: dict[str, Diagnosis] = {}  # by role, for as long as it lacks a stub
         self._current: list[Finding] = []
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
@@ -30,11 +35,22 @@ class Check:
         self._failed_before = failed | {
             model: count for model, count in self._failed_before.items() if model in short
         }
+        heaps = self._heaps | dict(view.killed)
+        self._heaps = {role: one for role, one in heaps.items() if role.removeprefix(MODEL_ROLE) in short}
         self._current = [
-            _dead_instance(model, failed.get(model, 0) - self._failed_before.get(model, 0), view, server)
+            self._with_heap(
+                _dead_instance(model, failed.get(model, 0) - self._failed_before.get(model, 0), view, server)
+            )
             for model in sorted(dead)
         ]
         return self._current
+
+    def _with_heap(self, finding: Finding) -> Finding:
+        if not (heap := self._heaps.get(role := MODEL_ROLE + finding.models[0])):
+            return finding
+        return replace(
+            finding, evidence=(*finding.evidence, at_death(role, heap)), allocated_by=heap.allocated_by
+        )
 
 
 def _dead_instance(model: str, failures: int, view: ServerView, server: ServerState) -> Finding:

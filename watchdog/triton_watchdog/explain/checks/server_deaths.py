@@ -38,9 +38,11 @@ def _died(death: Death, deaths: int) -> Finding:
             f"Growing before that: {'; '.join(death.growing)}."
             if death.growing
             else "Nothing was seen growing before.",
+            None if death.oom == "unknown" else death.heap,
         ),
         remedy=remedy if death.back_at else f"Start Triton again. {remedy}",
         since=death.time,
+        allocated_by=() if death.oom == "unknown" else death.allocated_by,
         models=tuple(death.models),
         evidence=(*death.evidence, *([f"It has died {deaths} times in a row."] if deaths > 1 else ())),
     )
@@ -55,7 +57,8 @@ def _startup_crash(death: Death, times: int) -> Finding:
         kind="startup_crash",
         severity="critical",
         summary=sentences(
-            f"Triton is down: it {what}.", None if death.oom == "unknown" else _OOM_WORDS[death.oom]
+            f"Triton is down: it {what}.",
+            *(() if death.oom == "unknown" else (_OOM_WORDS[death.oom], death.heap)),
         ),
         remedy=f"Find the cause in its log, most often a model that fails to load: {_READ_THE_LOG}.",
         evidence=tuple(death.evidence),
