@@ -1,4 +1,4 @@
-"""Two servers, with the sampler and without, take short turns. The figure is the median of the pairs."""
+"""Two servers, with the sampler and without, take short turns. The figure is the median pair, with its quartiles."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -64,7 +64,7 @@ def measure(folder: Path) -> None:
         without, loaded = np.array(pairs).T
         low, middle, high = np.percentile(loaded / without - 1, [25, 50, 75])
         print(
-            f"A model that {name}: {np.median(without) * 1e6:.0f} us, {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%})"
+            f"A model that {name}: {np.median(without) * 1e6:.0f} us, {middle:+.1%} ({low:+.1%} to {high:+.1%})"
         )
     print(
         f"Memory and file for each process: median {format_size(np.median(memory))}, at most {format_size(max(memory))}"

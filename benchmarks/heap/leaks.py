@@ -22,7 +22,11 @@ CXX = """
 namespace search {
 void Index(int size) { static std::map<size_t, std::string> all; all[all.size()] = std::string(size, 'x'); }
 void Trace(int size) { static std::vector<char> all; all.resize(all.size() + size, 1); }
-void Cache(int size) { static std::list<std::string> all; all.emplace_back(size, 'x'); if (all.size() > 150) all.pop_front(); }
+void Cache(int size) {
+  static std::list<std::string> all;
+  all.emplace_back(size, 'x');
+  if (all.size() > 150) all.pop_front();
+}
 }
 extern "C" {
 void index_(int size) { search::Index(size); }

@@ -178,14 +178,23 @@ def test_under_sanitizers(tmp_path, library, sanitizers):
         ROOT / "watchdog/heap_sampler",
         [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-g"],
     )
-    common = [program("gcc"), "-std=gnu2x", "-O1", "-fPIC", "-fno-builtin", "-fvisibility=hidden", "-c"]
+    common = [
+        program("gcc"),
+        "-std=gnu2x",
+        "-O1",
+        "-fPIC",
+        "-fno-builtin",
+        "-fvisibility=hidden",
+        "-DUNW_LOCAL_ONLY",
+        "-c",
+    ]
     for source in sources.glob("*.c"):
         subprocess.run([*common, *flags * (source.name != "hooks.c"), source], cwd=tmp_path, check=True)
     # The thread sanitizer calls malloc on threads that it has not yet set up, so there only C++ is hooked.
     (tmp_path / "exports.map").write_text(
         "{ global: _Z*; local: *; };" if sanitizers == "thread" else "{ global: *; };"
     )
-    linked = [*tmp_path.glob("*.o"), "-lm", "-Wl,--version-script=exports.map"]
+    linked = [*tmp_path.glob("*.o"), "-lm", "-lunwind", "-Wl,--version-script=exports.map"]
     subprocess.run(["gcc", "-shared", *flags, *linked, "-o", LIBRARY], cwd=tmp_path, check=True)
     subprocess.run(["g++", "-std=c++17", *flags, "-o", "tritonserver", EXERCISE], cwd=tmp_path, check=True)
     env = preloading(tmp_path) | {

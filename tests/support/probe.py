@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.support.triton import Triton, require_triton
 from triton_watchdog.commands.demo.install import CURRENT_TRITON
 from triton_watchdog.core.observation import Process
+from triton_watchdog.probing.attribution import attribute
 from triton_watchdog.probing.conclusion import conclude
 from triton_watchdog.probing.install import write_probe
 from triton_watchdog.probing.sockets import ask
@@ -44,6 +45,14 @@ class ProbedTriton(Triton):
 
     def ask(self, model, seconds):
         return ask(self.probe_dir, process(self.stub_pids(model)[0], model), seconds)
+
+    def explain_leak(self, model, seconds, per_request):
+        """As the daemon does once a leak of this size is confirmed."""
+        found = self.diagnose(model, seconds)
+        if found.cause in ("native", "unreached", "unknown") or (found.cause == "holder" and not found.line):
+            stub = process(self.stub_pids(model)[0], model)
+            return attribute(found, ask(self.probe_dir, stub, 3 * seconds, leaks=per_request), per_request)
+        return found
 
     def diagnose(self, model, seconds):
         return conclude(self.ask(model, seconds), on_gpu=False)

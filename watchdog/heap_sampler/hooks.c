@@ -12,11 +12,13 @@
 static inline void *taken(void *block, size_t size) {
   if (block && atomic_load_explicit(&is_on, memory_order_relaxed) && (bytes_to_next_sample -= size) < 0)
     remember(block, size);
+  if (tag) track(block, size);
   return block;
 }
 
 static inline void given(void *block) {
   if (atomic_load_explicit(&in_bucket[bucket_of(block)], memory_order_relaxed)) forget(block);
+  if (atomic_load_explicit(&is_tracking, memory_order_acquire)) untrack(block);
 }
 
 // Before glibc 2.34, dlsym calls calloc and free, and copes if they do nothing.
@@ -93,7 +95,7 @@ static void stop_in_child(void) {
 
 __attribute__((constructor)) static void start(void) {
   const char *folder = secure_getenv("TRITON_WATCHDOG_PROBE_DIR"), *program = program_invocation_short_name;
-  // LD_PRELOAD reaches every child, shells too.
+  // LD_PRELOAD reaches every child, shells too. The probe may also load the library late, for tracking alone.
   if (!folder || !*folder || (strcmp(program, "tritonserver") && strcmp(program, "triton_python_backend_stub"))) return;
   int saved = errno;
   // Now, because dlsym takes the loader's lock.

@@ -6,6 +6,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libunwind.h>
 #include <link.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -14,7 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <unwind.h>
 
 enum { ID_BYTES = 1024 };
 
@@ -58,24 +58,58 @@ static uint16_t number_of(uint64_t id, uint64_t offset, const char *path) {
 }
 
 typedef struct {
-  uint16_t *next, *end;
-  void *library;
-  uint64_t id;
+  unw_cursor_t cursor;
+  bool is_last;
+  uintptr_t call;
+  struct dl_find_object object;
 } Walk;
 
-static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *data) {
-  Walk *walk = data;
-  uintptr_t call = _Unwind_GetIP(context) - 1;
-  struct dl_find_object found;
-  if (walk->next == walk->end || find_object((void *)call, &found)) return _URC_END_OF_STACK;
-  if (found.dlfo_map_start == own_start) return _URC_NO_REASON;
-  struct link_map *library = found.dlfo_link_map;
-  // A program's segments are listed one by one, and only a library begins with its header for certain.
-  if (library != walk->library) walk->library = library, walk->id = *library->l_name ? library_id(found.dlfo_map_start) : 0;
-  return (*walk->next++ = number_of(walk->id, call - library->l_addr, library->l_name)) ? _URC_NO_REASON : _URC_END_OF_STACK;
+// Moves on to the next caller outside this library. A frame with no unwind table is the last, but still counts.
+static bool step(Walk *walk) {
+  unw_word_t address;
+  do {
+    if (walk->is_last) return false;
+    walk->is_last = unw_step(&walk->cursor) <= 0;
+    if (unw_get_reg(&walk->cursor, UNW_REG_IP, &address) || (walk->is_last && walk->call == address - 1)) return false;
+    if (find_object((void *)(walk->call = address - 1), &walk->object)) return false;
+  } while (walk->object.dlfo_map_start == own_start);
+  return true;
 }
 
-void walk_stack(Sample *sample) { _Unwind_Backtrace(add_frame, &(Walk){sample->frame, sample->frame + FRAMES, NULL, 0}); }
+#define START_WALK(walk) \
+  unw_context_t registers; \
+  Walk walk = {.is_last = false}; \
+  unw_getcontext(&registers); \
+  unw_init_local(&walk.cursor, &registers)
+
+void walk_stack(Sample *sample) {
+  START_WALK(walk);
+  struct link_map *last = NULL;
+  uint64_t id = 0;
+  for (int depth = 0; depth < FRAMES && step(&walk); depth++) {
+    struct link_map *library = walk.object.dlfo_link_map;
+    // A program's segments may be listed one by one. Only a library begins with its header for certain.
+    if (library != last) last = library, id = *library->l_name ? library_id(walk.object.dlfo_map_start) : 0;
+    if (!(sample->frame[depth] = number_of(id, walk.call - library->l_addr, library->l_name))) break;
+  }
+}
+
+// The paths of the libraries that `walk_libraries` has met, from number 1. Only the probe's tracked thread adds.
+EXPORT char triton_watchdog_libraries[128][256];
+
+void walk_libraries(uint8_t numbers[DEEPEST]) {
+  START_WALK(walk);
+  for (int found = 0, depth = 0; found < DEEPEST && depth < 4 * FRAMES && step(&walk); depth++) {
+    const char *path = walk.object.dlfo_link_map->l_name;
+    for (int number = 1; *path && number < 128; number++) {
+      char *known = triton_watchdog_libraries[number];
+      if (!*known) strncpy(known, path, 255);
+      if (strncmp(known, path, 255)) continue;
+      if (!memchr(numbers, number, found)) numbers[found++] = number;
+      break;
+    }
+  }
+}
 
 static bool read_at(int file, void *data, size_t size, uint64_t offset) { return pread(file, data, size, offset) == (ssize_t)size; }
 
@@ -134,7 +168,7 @@ bool start_naming(void) {
   if (!find_object || find_object(start_naming, &own)) return errno = ENOSYS, false;  // before glibc 2.35
   own_start = own.dlfo_map_start;
   snprintf(program, sizeof program, "%s", program_invocation_short_name);
-  _Unwind_Backtrace(add_frame, &(Walk){0});  // its first use takes the loader's lock
+  START_WALK(first);  // which takes the loader's lock
   // Triton's signals must reach its own threads.
   sigset_t all, before;
   pthread_t thread;

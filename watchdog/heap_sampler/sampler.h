@@ -22,6 +22,14 @@ static inline size_t bucket_of(void *block) { return (uintptr_t)block * 0x9E3779
 // places.c
 bool start_naming(void);
 void walk_stack(Sample *sample);
+enum { DEEPEST = 10 };
+void walk_libraries(uint8_t numbers[DEEPEST]);  // the distinct ones on the stack, innermost first
+
+// tracking.c
+extern _Atomic bool is_tracking;
+extern THREAD_LOCAL uint16_t tag;
+void track(void *block, size_t size);
+void untrack(void *block);
 
 // file.c
 bool open_table(const char *folder, const char *allocator);

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from triton_watchdog.core.findings import CodeLine, Frame
+from triton_watchdog.core.findings import CodeLine, Frame, Package
 
 Cause = Literal[
     "holder",  # a Python object keeps growing
@@ -11,6 +11,8 @@ Cause = Literal[
     "response_cache",  # not from the probe: Triton's own cache, whose bound is on its command line
     "unreached",  # Python objects pile up where no attribute or module leads, such as in a local variable
     "native",  # memory in use grows, and no Python object holds it
+    "unreleased",  # Python objects pile up that nothing refers to: an extension never releases them
+    "arena",  # one call keeps touching new pages of memory that was allocated long ago
     "allocator",  # the memory is free, but malloc (on a GPU, PyTorch) keeps it
     "not_live",  # the heap sampler saw little of the growth allocated and still in use
     "unknown",  # nothing explains the growth, or the probe could not look
@@ -36,6 +38,9 @@ class Diagnosis:
     gpu_allocated_bytes: int | None = None  # by PyTorch
     gpu_reserved_bytes: int | None = None
     problem: str | None = None  # a sentence on why the probe could not look
+    package: Package | None = None
+    is_sure: bool = True  # of the line and the package; otherwise they are only a guess
+    libraries: tuple[str, ...] = ()  # on the stack of that line's allocations, innermost first
     allocated_by: tuple[Frame, ...] = ()  # from here on, from the heap sampler
     allocated_bytes: int = 0  # what that stack holds
     allocated_share: float = 0  # of the live bytes that were looked at

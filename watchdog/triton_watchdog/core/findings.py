@@ -38,6 +38,12 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
+class Package:
+    name: str  # of an installed distribution, as pip knows it
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
 class Finding(Redacted):
     """Each field is a key of the public JSON. All text is plain, and may hold anything a user named."""
 
@@ -57,9 +63,10 @@ class Finding(Redacted):
     growth_share: float | None = None  # its part of all the growth under its limit, from 0 to 1
     last_known: bool = False  # Triton is down or the model is unloaded, so nothing in it is current
     holder: str | None = None  # the Python object that keeps the memory, from the probe
-    line: CodeLine | None = None  # where that object grows
+    line: CodeLine | None = None  # where that object grows, or the call that leaks
     outlook: str | None = None  # the last sentence about growth: how long is left, or why that is unknown
     allocated_by: tuple[Frame, ...] = ()  # the native stack behind most of it, innermost first
+    package: Package | None = None  # the library that keeps the memory; `line` is then the model's call to it
 
     @property
     def rules(self) -> Rules:

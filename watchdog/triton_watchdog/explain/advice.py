@@ -23,7 +23,14 @@ def known_leak(subject: Subject) -> Advisory | None:
     if (
         place.holder == "client"
         or subject.facts.is_pytriton
-        or (subject.diagnosis and (subject.diagnosis.holder or subject.diagnosis.cause == "response_cache"))
+        or (
+            subject.diagnosis
+            and (
+                subject.diagnosis.holder
+                or subject.diagnosis.package
+                or subject.diagnosis.cause == "response_cache"
+            )
+        )
     ):
         return None
     if subject.diagnosis and subject.diagnosis.cause == "not_live":

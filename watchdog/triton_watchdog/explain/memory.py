@@ -208,6 +208,7 @@ def _finding(
         driver=lead.driver,
         suspect=subject.models[0] if is_named else None,
         holder=diagnosis.holder if diagnosis else None,
-        line=diagnosis.line if diagnosis else None,
+        line=diagnosis.line if diagnosis and diagnosis.is_sure else None,
+        package=diagnosis.package if diagnosis and diagnosis.is_sure else None,
         allocated_by=diagnosis.allocated_by if diagnosis else (),
     )

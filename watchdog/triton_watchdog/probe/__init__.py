@@ -1,8 +1,9 @@
 """Tells triton-watchdog which object in a Triton Python model keeps growing, and which line adds to it.
 
 It does nothing unless TRITON_WATCHDOG_PROBE_DIR is set and this process is a Python backend stub. There, one
-thread sleeps on a Unix socket in that folder, and loads the other modules when it is asked to `diagnose SECONDS`.
-All run as `triton_watchdog_probe`, on Python 3.8 to 3.13, with the standard library alone.
+thread sleeps on a Unix socket in that folder, and loads the other modules when it is asked to `diagnose SECONDS`,
+or to `diagnose SECONDS for BYTES`: a leak of so many in each request, which has no holder.
+All run as `triton_watchdog_probe`, on Python 3.8 to 3.13, and import only the standard library.
 """
 
 from __future__ import annotations
@@ -79,10 +80,13 @@ class Listener:
                     raise Cancelled
                 seconds -= 0.1
 
-        if not (match := re.fullmatch(rb"diagnose (\d{1,6}(?:\.\d+)?)\n", question)):
+        if not (match := re.fullmatch(rb"diagnose (\d{1,6}(?:\.\d+)?)(?: for (\d{1,12}))?\n", question)):
             return {"error": "it does not know that question"}
         try:
             _unpack()
+            if match[2]:
+                attribute = __import__(f"{__name__}.survivors", fromlist=["attribute"]).attribute
+                return dict(attribute(self._model_file, float(match[1]), int(match[2]), sleep))
             diagnose = __import__(f"{__name__}.diagnosis", fromlist=["diagnose"]).diagnose
             return dict(diagnose(self._model_file, float(match[1]), sleep))
         except Exception as error:  # its message could quote the user's data

@@ -21,6 +21,7 @@ SELF, MEMBERS = "self", "[...]"
 OWN_DEPTH, LIBRARY_DEPTH = 32, 5  # each level of a PyTorch network takes two steps
 OWN_SAMPLE, LIBRARY_SAMPLE = 1000, 500  # objects read at one path
 OWN_OBJECTS, LIBRARY_OBJECTS, ALL_OBJECTS, FEW_OBJECTS = 25_000, 2000, 70_000, 50
+FALLS_OUTWEIGHED = 4
 WORK_SECONDS, REST_SECONDS = 0.001, 0.002  # the model gets the GIL back after each slice of work
 
 
@@ -156,7 +157,8 @@ class Candidate:
     @property
     def keeps_rising(self) -> bool:
         steps = [after - before for before, after in zip(self.sizes, self.sizes[1:])]
-        return min(steps) >= 0 and sum(step > 0 for step in steps) >= 2
+        # Items may also come and go, as sessions do. What stays must then outweigh any fall by far.
+        return sum(steps) > -FALLS_OUTWEIGHED * min(*steps, 0) and sum(step > 0 for step in steps) >= 2
 
     def follows(self, outer: Candidate) -> bool:
         """Whether it rises only because a container around it gains members."""

@@ -1,7 +1,7 @@
 """One diagnosis. Its answer holds numbers, names of attributes and types, and lines of source: no key or value.
 
 1. Walk the model's objects twice, some requests apart, to find the paths whose size rose.
-2. Read those sizes and the process's memory several more times, and keep the paths that never fall.
+2. Read those sizes and the process's memory several more times, and keep the paths that hardly fall.
 3. Trace the model's own files for a few requests, to see on which line each size rises.
 """
 
@@ -14,10 +14,11 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from .census import MEMBERS, Candidate, Census, Measure, Path
-from .kinds import ITEMS, SERIAL
+from .kinds import ITEMS, SERIAL, module_of, namespace
 from .lines import Line, Rises, Tracer, find_line, trace_with
 from .memory import mallinfo, read_memory
 from .model import Model
+from .packages import Package, Packages, is_standard
 from .weighing import describe, heaviest, keeps_its_graph
 
 LONGEST_SECONDS, PATIENCE = 600, 3  # it waits for requests for this many times the seconds asked for
@@ -122,7 +123,17 @@ class Diagnosis:
         for holder in holders:
             measure, shown = holder.pop("measure"), holder.pop("shown")
             holder["line"] = find_line(self._census, shown, dict(rises[measure]), set(ran))
+            holder["package"] = self._package(shown)
             holder.update(name=self._name(shown)[:200], type=holder["type"][:100])
+
+    def _package(self, path: Path) -> Package | None:
+        """Of the innermost object on the way to a holder whose class is not Python's, or else of its module."""
+        owners = (next(self._census.at(path[:end]), None) for end in range(len(path) - 1, 0, -1))
+        for module in (*(module_of(owner.kind.cls) for owner in owners if owner), path[0]):
+            file = namespace(self._model.modules.get(module)).get("__file__")
+            if type(file) is str and (self._model.owns(file) or not is_standard(file)):
+                return None if self._model.owns(file) else Packages(self._census.rest).of(file)
+        return None
 
     def _name(self, path: Path) -> str:
         """As the model's author would write it. Python's own name for model.py is like `1.model`."""

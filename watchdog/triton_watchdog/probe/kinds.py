@@ -29,7 +29,7 @@ def of_class(cls: type, name: str) -> Any:
     return type.__dict__[name].__get__(cls)
 
 
-def _module_of(cls: type) -> str:
+def module_of(cls: type) -> str:
     name = of_class(cls, "__module__") if _is_native(cls) else of_class(cls, "__dict__").get("__module__")
     return name if type(name) is str else ""
 
@@ -41,7 +41,7 @@ def _is_native(cls: type) -> bool:
 
 def _is_opaque(cls: type) -> bool:
     """Whether it is an extension's class, whose objects can hold memory that Python does not see."""
-    if not _is_native(cls) or _module_of(cls) in _TRANSPARENT_MODULES:
+    if not _is_native(cls) or module_of(cls) in _TRANSPARENT_MODULES:
         return False
     return not any(cls is one for one in (*vars(builtins).values(), *vars(types).values()))
 

@@ -66,13 +66,19 @@ class Tracer:
     """Follows one request through the model's own files, and notes on which lines each group grows."""
 
     def __init__(
-        self, model: Model, groups: dict[Measure, list[Place]], rises: Rises, ran: set[Line]
+        self,
+        model: Model,
+        groups: dict[Measure, list[Place]],
+        rises: Rises,
+        ran: set[Line],
+        events: int = TRACED_EVENTS,
     ) -> None:
         self._model, self._groups, self._rises, self._ran = model, groups, rises, ran
         self._line: Line | None = None
         self._visits: dict[Line | None, int] = defaultdict(int)
         self._sizes: list[int] = []
-        self._events_left, self._seconds_left = TRACED_EVENTS, TRACED_SECONDS
+        self._events_left, self._seconds_left = events, TRACED_SECONDS
+        self._is_closed = False
         if install := trace_with():
             with suppress(RuntimeError):  # an audit hook may forbid it
                 install(self)
@@ -80,6 +86,8 @@ class Tracer:
     def close(self, *_: object) -> None:
         if id(sys.gettrace()) == id(self):
             sys.settrace(None)
+        if not self._is_closed:
+            self._is_closed = True
             self._handle(self._move_to, None)
 
     __call__ = close  # if the model saves the trace function and sets it again
@@ -178,9 +186,11 @@ def find_line(census: Census, path: Path, rises: dict[Line, int], ran: set[Line]
     # What another thread adds shows on whichever line the traced thread happens to wait.
     elsewhere = [line for line in written if line not in ran and len(written) == 1]
     choices = [line for line in traced if line in written] or elsewhere or traced
-    if not choices:
-        return None
-    (file, number), text = choices[0], ""
+    return describe_line(census.model, choices[0]) if choices else None
+
+
+def describe_line(model: Model, line: Line) -> dict[str, Any]:
+    (file, number), text = line, ""
     with suppress(OSError, IndexError):
         text = _source(file)[number - 1].strip()
-    return {"file": file[len(census.model.folder) :][-200:], "number": number, "text": text[:200]}
+    return {"file": file[len(model.folder) :][-200:], "number": number, "text": text[:200]}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from triton_watchdog.core.diagnosis import Diagnosis
-from triton_watchdog.core.findings import CodeLine
+from triton_watchdog.core.findings import CodeLine, Package
 from triton_watchdog.core.units import KIB, MIB
 from triton_watchdog.probing.reply import Holder, Reply
 
@@ -131,6 +131,7 @@ def _with_holder(known: Diagnosis, found: _Weighed, instances: int) -> Diagnosis
         holder=holder.name,
         holder_type=holder.type,
         line=CodeLine(holder.line.file, holder.line.number, holder.line.text) if holder.line else None,
+        package=Package(*holder.package) if holder.package else None,
         items=holder.items,
         items_per_request=holder.items_gained / requests if requests and holder.items_gained else None,
         bytes_per_request=found.gained / requests if requests else None,

@@ -88,11 +88,14 @@ class Heaps:
         self._looks = looks
 
     def beside(self, probed: Mapping[str, Diagnosis]) -> dict[str, Diagnosis]:
-        """The diagnosis of each series. A Python object says more than the native code that allocated it."""
+        """By series. An object or a line of the model says more than the native code that allocated it."""
         found = dict(probed)
         for name, look in self._looks.items():
-            if look.diagnosis and not (name in probed and probed[name].holder):
+            known = probed.get(name)
+            if look.diagnosis and not (known and (known.holder or known.line)):
                 found[name] = look.diagnosis
+            elif look.diagnosis and known and known.cause == "native":
+                found[name] = replace(known, allocated_by=look.diagnosis.allocated_by)
         return found
 
     def live(self, series: str) -> Heap | None:

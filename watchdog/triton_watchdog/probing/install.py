@@ -9,7 +9,20 @@ from triton_watchdog.core.errors import UserError
 from triton_watchdog.heap.table import LIBRARY, SUFFIX
 
 # In order of import.
-MODULES = ("kinds", "places", "model", "census", "weighing", "lines", "memory", "diagnosis")
+MODULES = (
+    "kinds",
+    "places",
+    "model",
+    "census",
+    "weighing",
+    "lines",
+    "memory",
+    "packages",
+    "diagnosis",
+    "tracker",
+    "calls",
+    "survivors",
+)
 
 
 def write_probe(folder: Path) -> list[Path]:

@@ -15,13 +15,16 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Process
 from triton_watchdog.core.units import HOUR, MIB
 from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
+from triton_watchdog.probing.attribution import attribute
 from triton_watchdog.probing.conclusion import conclude
+from triton_watchdog.probing.reply import Reply
 from triton_watchdog.probing.sockets import ProbeError, ask
 from triton_watchdog.storage.slot import Slot
 from triton_watchdog.storage.store import Store
 
 # How long the probe watches: a share of confirm_after, within these seconds.
 WATCH_SHARE, SHORTEST_WATCH, LONGEST_WATCH = 1 / 15, 4, 600
+ATTRIBUTION = 3  # times as long, at most, for the line of a leak with no holder
 MAX_DOUBLINGS = 3  # of the time until the next question, and of the time to watch while nothing is found
 NEAR_LIMIT = 6 * HOUR  # growth that would reach the limit this soon is asked about whatever its verdict
 # A new leak's alert waits for its first diagnosis for this share of confirm_after, or these seconds if more.
@@ -125,7 +128,7 @@ class Prober:
 
     def _ask(self, folder: Path, series: list[SeriesReport], stubs: list[Process], now: float) -> None:
         before = self._known.get(series[0].name)
-        misses = before.repeats + 1 if before and before.diagnosis.cause == "unknown" else 0
+        misses = before.repeats + 1 if before and not _is_complete(before.diagnosis) else 0
         # After a miss another instance is tried, and for longer, since a leak can be rare.
         stub = sorted(stubs, key=lambda one: -(one.memory_bytes or 0))[misses % len(stubs)]
         seconds = max(self._confirm_after * WATCH_SHARE, SHORTEST_WATCH) * 2 ** min(misses, MAX_DOUBLINGS)
@@ -138,9 +141,38 @@ class Prober:
             found = Diagnosis("unknown", now, problem=problem)
             if reply:
                 found = conclude(reply, on_gpu=bool(holder(one.name).gpu), time=now, instances=len(stubs))
+            if reply and _needs_attribution(one, found) and (leaks := _per_request(one, reply)):
+                try:
+                    sites = ask(
+                        folder, stub, min(ATTRIBUTION * seconds, LONGEST_WATCH), self._stop, leaks=leaks
+                    )
+                    found = attribute(found, sites, leaks)
+                except ProbeError as error:
+                    found = replace(found, problem=str(error))
             log.info("probe", series=one.name, cause=found.cause, holder=found.holder, problem=problem)
             answer = _Known(found, stub.identity, _reason(one), now)
             self._answered[one.name] = _merged(self._known.get(one.name), answer)
+
+
+def _needs_attribution(series: SeriesReport, found: Diagnosis) -> bool:
+    """Only a confirmed leak is explained, since bounded caches and garbage also outlive their requests."""
+    is_open = found.cause in ("native", "unreached", "unknown") or (
+        found.cause == "holder" and not found.line
+    )
+    return series.verdict == "leak" and series.driver != "time" and not holder(series.name).gpu and is_open
+
+
+def _is_complete(diagnosis: Diagnosis) -> bool:
+    return diagnosis.cause in ("allocator", "cache") or diagnosis.line is not None
+
+
+def _per_request(series: SeriesReport, reply: Reply) -> float | None:
+    first, last = reply.readings[0], reply.readings[-1]
+    if last.requests == first.requests:
+        return None
+    return series.bytes_per_request or max(last.resident - first.resident, 0) / (
+        last.requests - first.requests
+    )
 
 
 def _merged(old: _Known | None, new: _Known) -> _Known:
@@ -149,6 +181,8 @@ def _merged(old: _Known | None, new: _Known) -> _Known:
         return new
     new = replace(new, repeats=old.repeats + 1 if old.reason == new.reason else 0)
     before, now = old.diagnosis, new.diagnosis
+    if before.line and not now.line and now.holder == before.holder and old.reason == new.reason == "leak":
+        return replace(new, diagnosis=before, stub=old.stub)
     if now.cause not in ("unknown", "allocator") or before.cause == "unknown":
         return new
     if before.cause == "cache":

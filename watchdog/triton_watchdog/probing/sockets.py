@@ -58,8 +58,19 @@ def models_without_probe(folder: Path | None, host: HostSample | None) -> tuple[
     return tuple(sorted({stub.model or "" for stub in living_stubs(host) if not can_ask(stub)}))
 
 
-def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | None = None) -> Reply:
-    """Blocks for about `seconds`, and longer if requests are rare. Setting `stop` cancels the diagnosis."""
+def ask(
+    folder: Path,
+    stub: Process,
+    seconds: float,
+    stop: threading.Event | None = None,
+    *,
+    leaks: float | None = None,
+) -> Reply:
+    """Blocks for about `seconds`, and longer if requests are rare. Setting `stop` cancels the diagnosis.
+
+    With the bytes that the model `leaks` for each request, the question is which line allocates those.
+    """
+    question = f"diagnose {seconds:.2f}" + (f" for {max(leaks, 1):.0f}" if leaks else "")
     path = socket_path(folder, stub)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -71,7 +82,7 @@ def ask(folder: Path, stub: Process, seconds: float, stop: threading.Event | Non
                 connection.connect(f"/proc/self/fd/{descriptor}")  # the real path may be too long
             finally:
                 os.close(descriptor)
-            connection.sendall(f"diagnose {seconds:.2f}\n".encode())
+            connection.sendall(f"{question}\n".encode())
             return _parse(_read_line(connection, ALLOWED_FACTOR * seconds + ALLOWED_FOR_WALKS, stop))
     except FileNotFoundError:
         raise ProbeError(f"The model has not loaded the probe: it has no socket in {folder}.") from None

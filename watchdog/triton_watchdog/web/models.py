@@ -58,6 +58,9 @@ class ModelRow:
                 notes.append(
                     f"kept by `{finding.holder}`" + (f", at `{line.file}:{line.number}`" if line else "")
                 )
+            elif finding.line:
+                by = f"by `{finding.package.name}` " if finding.package else ""
+                notes.append(f"kept {by}at `{finding.line.file}:{finding.line.number}`")
             elif finding.allocated_by and finding.rules.about == "growth":
                 notes.append(f"allocated in {place(finding.allocated_by)}")
             if finding.kind not in (*WORST_FIRST, "server_died") and finding.severity != "info":

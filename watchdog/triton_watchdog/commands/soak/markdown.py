@@ -11,7 +11,6 @@ from triton_watchdog.core.report import Report
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport
 from triton_watchdog.core.words import one_line
-from triton_watchdog.explain.allocations import stack
 
 MAX_ROWS, MAX_FINDINGS = 40, 10  # GitHub refuses a comment of over 65,536 characters
 
@@ -26,7 +25,12 @@ def summary(result: Result, report: Report) -> str:
         "\n".join(
             f"- {_prose(one.summary)} **What to do:** {_prose(one.remedy)}" for one in findings[:MAX_FINDINGS]
         ),
-        *(_prose(stack(one.allocated_by)) for one in findings[:MAX_FINDINGS] if one.allocated_by),
+        # What a library's authors need for a report.
+        *(
+            _prose(" ".join(one.evidence))
+            for one in findings[:MAX_FINDINGS]
+            if one.allocated_by or one.package
+        ),
         _table(("Series", "Verdict", "Memory", "Per request"), [_series_row(one) for one in series]),
         _table(("Series", "Baseline", "Now", "Change"), [_change_row(one) for one in result.baseline or ()]),
         " ".join(map(_prose, report.notes)),

@@ -1,0 +1,1 @@
+"""Real, reported leaks in released libraries, each with the release that fixes it."""
