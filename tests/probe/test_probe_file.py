@@ -310,6 +310,7 @@ def test_the_command_writes_files_that_leave_other_programs_alone(tmp_path):
     for _ in range(2):
         assert command("probe", site).returncode == 0
     assert sorted(path.name for path in site.iterdir()) == [
+        "libtriton_watchdog_heap.so",
         "triton_watchdog_probe.pth",
         "triton_watchdog_probe.py",
     ]

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.bare_stub import VERSIONS, BareStub, python
+from tests.support.native import SAMPLER
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.e2e
@@ -148,3 +149,19 @@ def test_a_kept_autograd_graph_is_found_without_keeping_any_of_it(tmp_path):
     with BareStub(tmp_path, code, packages=sys.path) as stub:
         assert [(one.name, one.type) for one in stub.ask().holders] == [("self.total", "autograd graph")]
         assert stub.evaluate("late") == "[]"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    "noticing",
+    [{"on_request": "check_locals(); check_references(self)"}, {"setup": WORKER}, {"on_request": TIMER}],
+    ids=["locals", "thread", "timeout"],
+)
+def test_tracking_allocations_is_not_noticed_either(tmp_path, version, noticing):
+    code = MODEL.replace("SETUP", noticing.get("setup", "")).replace(
+        "ON_REQUEST", noticing.get("on_request", "")
+    )
+    with BareStub(tmp_path, code, python(version), env={"LD_PRELOAD": str(SAMPLER)}) as stub:
+        assert stub.ask(30, leaks=4000).sites[0].line.text == LINE
+        assert stub.evaluate("dict(noticed)") == "{}"
+    assert stub.errors.read_text() == ""

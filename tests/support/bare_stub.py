@@ -58,7 +58,9 @@ def python(version):
 
 
 class BareStub:
-    def __init__(self, tmp_path, code, executable=sys.executable, probe_dir=None, packages=(), user=None):
+    def __init__(
+        self, tmp_path, code, executable=sys.executable, probe_dir=None, packages=(), user=None, env=None
+    ):
         self.file, self.errors = tmp_path / "m/1/model.py", tmp_path / "errors"
         self.probe_dir = tmp_path / ("long-" * 25) if probe_dir is None else probe_dir
         become = _BECOME.format(user=user) if user else ""
@@ -66,7 +68,7 @@ class BareStub:
         self.file.write_text(f"{become}import triton_watchdog_probe\n{textwrap.dedent(code)}{_LOOP}")
         # Python cannot find its home from a program name that is not its own.
         home = subprocess.check_output([executable, "-c", "import sys; print(sys.base_prefix)"], text=True)
-        env = os.environ | {"PYTHONHOME": home.strip(), "PYTHONPATH": os.pathsep.join(packages)}
+        env = os.environ | (env or {}) | {"PYTHONHOME": home.strip(), "PYTHONPATH": os.pathsep.join(packages)}
         with self.errors.open("w") as errors:
             self.child = subprocess.Popen(
                 ["triton_python_backend_stub", self.file],
@@ -101,8 +103,8 @@ class BareStub:
     def until(self, expression):
         wait_for(lambda: self.evaluate(expression) == "True", what=expression, every=0.05)
 
-    def ask(self, seconds=1):
-        return ask(self.probe_dir, self.process, seconds)
+    def ask(self, seconds=1, leaks=None):
+        return ask(self.probe_dir, self.process, seconds, leaks=leaks)
 
     def send(self, question):
         """An open connection, on which `question` has been sent."""

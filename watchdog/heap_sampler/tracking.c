@@ -37,10 +37,13 @@ typedef struct {
   void (*free)(void *, void *);
 } PyMemAllocatorEx;
 
+typedef void Accessor(int, PyMemAllocatorEx *);
+
 _Atomic bool is_tracking;
 THREAD_LOCAL uint16_t tag;
 static Tracked *tracked;  // never unmapped, since another thread may be inside `untrack`
 static PyMemAllocatorEx python[3];
+static Accessor *get, *set;
 static bool is_hooked[3];
 static uint16_t request;
 static _Atomic int visits_left, unwinds_left;
@@ -107,6 +110,12 @@ static void python_free(void *next, void *address) {
   CALL(next, free, address);
 }
 
+static bool is_outermost(int domain) {
+  PyMemAllocatorEx current;
+  get(domain, &current);
+  return current.malloc == python_malloc;
+}
+
 // An object begins with its count and its type. The collector's links, and a dictionary's, may come before it.
 // One that waits to be recycled has a count of 0.
 static uintptr_t references(Block *block) {
@@ -119,7 +128,8 @@ static uintptr_t references(Block *block) {
 // `line` has ended. A library that forgets a reference keeps an object that an earlier line may have made.
 EXPORT void triton_watchdog_audit(int line) {
   int kept = 0;
-  if (!is_tracking || (visits_left -= tracked->young_count) < 0) return;
+  // Stopping tracemalloc takes our hooks along if they came later. The blocks may then have been freed unseen.
+  if (!is_tracking || !is_outermost(PYTHON_OBJECT) || (visits_left -= tracked->young_count) < 0) return;
   for (int i = 0; i < tracked->young_count; i++) {
     Block *block = tracked->young[i];
     if (block->address <= CLAIMED || block->domain != PYTHON_OBJECT) continue;
@@ -146,9 +156,8 @@ EXPORT void triton_watchdog_tag(int new_tag, int new_request, int new_unwinds) {
   tag = new_tag, request = new_request, unwinds = new_unwinds, allocations = 0;
 }
 
-typedef void Accessor(int, PyMemAllocatorEx *);
-
-EXPORT Tracked *triton_watchdog_start(Accessor *get, Accessor *set) {
+EXPORT Tracked *triton_watchdog_start(Accessor *get_allocator, Accessor *set_allocator) {
+  get = get_allocator, set = set_allocator;
   if (!is_on) return NULL;
   if (!tracked) tracked = mmap(NULL, sizeof *tracked, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (tracked == MAP_FAILED) return tracked = NULL;
@@ -163,13 +172,11 @@ EXPORT Tracked *triton_watchdog_start(Accessor *get, Accessor *set) {
   return tracked;
 }
 
-EXPORT void triton_watchdog_stop(Accessor *get, Accessor *set) {
+EXPORT void triton_watchdog_stop(void) {
   is_tracking = false;
   for (int domain = PYTHON_BUFFER; domain <= PYTHON_OBJECT; domain++) {
-    PyMemAllocatorEx current;
-    get(domain, &current);
     // If tracemalloc has since hooked ours, they stay below it and pass calls on.
-    if (current.malloc == python_malloc) set(domain, &python[domain]), is_hooked[domain] = false;
+    if (is_outermost(domain)) set(domain, &python[domain]), is_hooked[domain] = false;
   }
   madvise(tracked, sizeof *tracked, MADV_DONTNEED);
 }

@@ -9,9 +9,4 @@ spec:
         - name: triton
           env:
             # This replaces any LD_PRELOAD of yours or of the image. Add that here, after a colon.
-            - {name: LD_PRELOAD, value: /opt/triton-watchdog/libtriton_watchdog_heap.so}
-          volumeMounts:
-            - name: triton-watchdog-probe-code
-              subPath: libtriton_watchdog_heap.so
-              mountPath: /opt/triton-watchdog/libtriton_watchdog_heap.so
-              readOnly: true
+            - {name: LD_PRELOAD, value: /usr/lib/python3/dist-packages/libtriton_watchdog_heap.so}

@@ -43,6 +43,10 @@ spec:
               subPath: triton_watchdog_probe.pth
               mountPath: /usr/lib/python3/dist-packages/triton_watchdog_probe.pth
               readOnly: true
+            - name: triton-watchdog-probe-code
+              subPath: libtriton_watchdog_heap.so
+              mountPath: /usr/lib/python3/dist-packages/libtriton_watchdog_heap.so
+              readOnly: true
       volumes:
         - name: triton-watchdog-probe-code
           emptyDir: {}

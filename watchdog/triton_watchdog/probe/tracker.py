@@ -37,7 +37,7 @@ class Tracker:
         try:
             yield self
         finally:
-            self._library.triton_watchdog_stop(*self._accessors)
+            self._library.triton_watchdog_stop()
 
     def blocks(self, rest: Callable[[], None]) -> Iterator[Block]:
         """Those that are still allocated."""

@@ -11,6 +11,8 @@ EXPLAINS = 0.25  # the share of the leak that one line's blocks must hold. Sizes
 MOST = 0.6  # of the requests that left blocks
 FEWEST_REQUESTS, FEWEST_TOUCHING = 3, 8
 _ADDS = re.compile(r"\.(append\w*|add|extend|insert|update|setdefault|put\w*|send)\(|\]\s*=[^=]|[+|]=")
+# The collector does not know of a dictionary of arrays or strings, so the probe cannot see that it holds them.
+_STORES = re.compile(r"\]\s*=[^=]|\.(update|setdefault)\(")
 _NO_MALLOC = (
     "With the heap sampler in Triton's LD_PRELOAD, the probe could also follow native memory to its line."
 )
@@ -59,7 +61,9 @@ def _with_survivors(known: Diagnosis, born: Site, sites: list[Site]) -> Diagnosi
     keepers = [one for one in keepers if one is not born]
     maker = [born.allocated_in] if born.allocated_in else _called(born)
     # If some object holds them, it is the model's own where a line adds them to one, else most likely a library's.
-    is_held = born.held_requests >= often
+    is_held = born.held_requests >= often or any(
+        one.line.text.startswith("self.") and _STORES.search(one.line.text) for one in (*keepers, born)
+    )
     if is_held and (adding := [one for one in (*reversed(keepers), born) if _ADDS.search(one.line.text)]):
         return _at(known, "unreached", adding[0], [], len(adding) == 1)
     cause: Cause = "unreached" if is_held else "unreleased" if born.python_blocks >= often else "native"
@@ -79,6 +83,7 @@ def _at(known: Diagnosis, cause: Cause, site: Site, packages: list[PackageName],
     line = CodeLine(site.line.file, site.line.number, site.line.text)
     if known.holder:  # whose rare rises showed no line
         return replace(known, line=line) if is_sure and cause == "unreached" else known
+    is_sure &= not (cause == "unreleased" and _STORES.search(line.text))
     package = Package(*packages[0]) if len(packages) == 1 else None
     return replace(known, cause=cause, line=line, package=package, is_sure=is_sure, problem=None)
 

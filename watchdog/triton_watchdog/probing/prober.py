@@ -132,16 +132,21 @@ class Prober:
         # After a miss another instance is tried, and for longer, since a leak can be rare.
         stub = sorted(stubs, key=lambda one: -(one.memory_bytes or 0))[misses % len(stubs)]
         seconds = max(self._confirm_after * WATCH_SHARE, SHORTEST_WATCH) * 2 ** min(misses, MAX_DOUBLINGS)
+        seconds = min(seconds, LONGEST_WATCH)
         reply, problem = None, None
         try:
-            reply = ask(folder, stub, min(seconds, LONGEST_WATCH), self._stop)
+            reply = ask(folder, stub, seconds, self._stop)
         except ProbeError as error:
             problem = str(error)
         for one in series:
             found = Diagnosis("unknown", now, problem=problem)
             if reply:
                 found = conclude(reply, on_gpu=bool(holder(one.name).gpu), time=now, instances=len(stubs))
-            if reply and _needs_attribution(one, found) and (leaks := _per_request(one, reply)):
+            if (
+                reply
+                and _needs_attribution(one, found)
+                and (leaks := _per_request(one, reply, seconds, len(stubs)))
+            ):
                 try:
                     sites = ask(
                         folder, stub, min(ATTRIBUTION * seconds, LONGEST_WATCH), self._stop, leaks=leaks
@@ -166,13 +171,12 @@ def _is_complete(diagnosis: Diagnosis) -> bool:
     return diagnosis.cause in ("allocator", "cache") or diagnosis.line is not None
 
 
-def _per_request(series: SeriesReport, reply: Reply) -> float | None:
-    first, last = reply.readings[0], reply.readings[-1]
-    if last.requests == first.requests:
+def _per_request(series: SeriesReport, reply: Reply, seconds: float, instances: int) -> float | None:
+    """The readings took half of the `seconds`."""
+    served = (reply.readings[-1].requests - reply.readings[0].requests) * instances
+    if not served:
         return None
-    return series.bytes_per_request or max(last.resident - first.resident, 0) / (
-        last.requests - first.requests
-    )
+    return series.bytes_per_request or (series.bytes_per_hour or 0) / HOUR * seconds / 2 / served
 
 
 def _merged(old: _Known | None, new: _Known) -> _Known:
