@@ -14,10 +14,10 @@ from tests.support.triton import Triton
 from triton_watchdog.core.units import format_size
 
 STARTS, PAIRS = 4, 20  # each start of a server lays out its memory and its threads differently
-# Each model, the values in a request, and the requests in a turn.
+# Each model, the values in a request, the requests in a turn, and the turns in which the sampler learns its sizes.
 MODELS = {
-    "does almost nothing": (plain("idle"), 4, 200),
-    "computes with ONNX Runtime": (with_scratch("real"), 600, 15),
+    "does almost nothing": (plain("idle"), 4, 200, 100),
+    "computes with ONNX Runtime": (with_scratch("real"), 600, 15, 3),
 }
 
 
@@ -38,7 +38,7 @@ def turn(client, pids, requests):
 
 
 def measure(folder: Path) -> None:
-    turns, memory, models = {name: [] for name in MODELS}, [], [model for model, _, _ in MODELS.values()]
+    turns, memory, models = {name: [] for name in MODELS}, [], [model for model, *_ in MODELS.values()]
     for start in range(STARTS):
         with ExitStack() as stack:
             servers = [
@@ -46,12 +46,12 @@ def measure(folder: Path) -> None:
                 for env in ({}, preloading(folder / f"heaps-{start}"))
             ]
             pids = [[process.pid for process in family(one)] for one in servers]
-            for name, (model, values, requests) in MODELS.items():
+            for name, (model, values, requests, warm_up) in MODELS.items():
                 sides = [
                     (Client(one, model.name, values), own, requests)
                     for one, own in zip(servers, pids, strict=True)
                 ]
-                for pair in range(-3, PAIRS):  # the first ones warm up
+                for pair in range(-warm_up, PAIRS):
                     order = 1 if pair % 2 else -1
                     seconds = [turn(*side) for side in sides[::order]][::order]
                     turns[name] += [seconds] * (pair >= 0)

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool allocator_has_new;  // as tcmalloc and jemalloc have
+
 static inline void *taken(void *block, size_t size) {
   if (block && atomic_load_explicit(&is_on, memory_order_relaxed) && (bytes_to_next_sample -= size) < 0)
     remember(block, size);
@@ -68,7 +70,7 @@ HOOK(void, free, void *block) {
 EXPORT void free_sized(void *block, size_t) { free(block); }
 EXPORT void free_aligned_sized(void *block, size_t, size_t) { free(block); }
 
-// Every operator new and delete. Some call malloc, which then counts them, and tcmalloc's do not.
+// Every operator new and delete. The C++ library's call malloc, which counts them. Of jemalloc's only some do.
 // Their further arguments, at most two, are sizes or pointers, and are passed on.
 #define OPERATORS(NEW, DELETE, one, many) \
   NEW(one##m) NEW(one##mRKSt9nothrow_t) NEW(one##mSt11align_val_t) NEW(one##mSt11align_val_tRKSt9nothrow_t) \
@@ -77,13 +79,14 @@ EXPORT void free_aligned_sized(void *block, size_t, size_t) { free(block); }
 #define ALL_OPERATORS(NEW, DELETE) OPERATORS(NEW, DELETE, _Znw, _Zdl) OPERATORS(NEW, DELETE, _Zna, _Zda)
 #define HOOK_NEW(name) \
   HOOK(void *, name, size_t size, size_t second, size_t third) { \
+    if (!allocator_has_new) return NEXT(name)(size, second, third); \
     int64_t before = bytes_to_next_sample; \
     void *block = NEXT(name)(size, second, third); \
     return bytes_to_next_sample == before ? taken(block, size) : block; \
   }
 #define HOOK_DELETE(name) \
   HOOK(void, name, void *block, size_t second, size_t third) { \
-    given(block); \
+    if (allocator_has_new) given(block); \
     NEXT(name)(block, second, third); \
   }
 ALL_OPERATORS(HOOK_NEW, HOOK_DELETE)
@@ -102,8 +105,9 @@ __attribute__((constructor)) static void start(void) {
 #define FIND(name) next_##name = dlsym(RTLD_NEXT, #name);
   FIND(malloc) FIND(calloc) FIND(realloc) FIND(free) FIND(aligned_alloc) FIND(memalign) FIND(posix_memalign)
   ALL_OPERATORS(FIND, FIND)
-  Dl_info allocator = {.dli_fname = ""};
+  Dl_info allocator = {.dli_fname = ""}, of_new;
   dladdr(next_malloc, &allocator);
+  allocator_has_new = dladdr(next__Znwm, &of_new) && of_new.dli_fbase == allocator.dli_fbase;
   is_on = open_table(folder, allocator.dli_fname) && !pthread_atfork(NULL, NULL, stop_in_child) && start_naming();
   if (!is_on) {
     dprintf(2, "triton-watchdog: the heap sampler is off; %s runs without it: %s\n", program, strerror(errno));

@@ -12,10 +12,8 @@ from triton_watchdog.heap.table import PERIOD, Block, Heap
 # As shares of the growth's time. Earlier blocks may be a warm-up's, and later ones still in use or in a cache.
 SETTLED = (0.1, 0.8)
 EXPLAINS, EXPLAINS_LITTLE = 0.4, 0.2  # live bytes, as shares of the resident growth
-FEWEST_SAMPLES, SAMPLES_TO_MISS = (
-    3,
-    24,
-)  # that must be live; that must have been expected, to say that few are
+FEWEST_SAMPLES = 3  # that must be live
+SAMPLES_TO_MISS = 64  # that must have been expected, to say that few are live
 COMMON = 0.85  # a function that is behind this share of its caller's bytes is named in its place
 MOST_FRAMES = 12
 
