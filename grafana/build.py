@@ -178,6 +178,22 @@ def board(title: str, uid: str, panels: list[Any], *, many: bool) -> dashboard.D
         .with_variable(variable("job", "triton_watchdog_info", many=True))
         .with_variable(variable("instance", 'triton_watchdog_info{job=~"$job"}', many=many).all_value(".+"))
     )
+    scope = Metrics('instance=~"$instance"' if many else 'instance="$instance"')
+    deploys = f"min by (model, version, change) ({scope('model_deploy_timestamp_seconds')}) * 1000"
+    builder.build().annotations = {
+        "list": [
+            {
+                "name": "Deploys",
+                "datasource": DATASOURCE,
+                "enable": True,
+                "iconColor": "purple",
+                "expr": deploys,
+                "useValueForTime": True,
+                "titleFormat": "{{model}}: new {{change}}",
+                "textFormat": "version {{version}}",
+            }
+        ]
+    }
     for identity, one in enumerate(panels, 1):
         builder.with_panel(one.id(identity))
     return builder

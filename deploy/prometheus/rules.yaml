@@ -35,10 +35,18 @@ groups:
           description: It grows too fast to wait for proof of a leak. Take traffic away from this replica.
           runbook: docs/runbook.md#tritonmemoryrunningout
 
+      - alert: TritonLimitTooSmall
+        expr: triton_watchdog_finding{kind="limit_too_small", severity!="info"}
+        keep_firing_for: 3m
+        annotations:
+          summary: The models on {{ $labels.instance }} need more memory than its limit gives.
+          description: Nothing is growing, but a busy moment or a reload can end in an OOM kill.
+          runbook: docs/runbook.md#tritonlimittoosmall
+
       - alert: TritonProblem
         expr: |
           max without (series, driver) (
-            triton_watchdog_finding{kind!~"leak|running_out|blind_source", severity!="info"}
+            triton_watchdog_finding{kind!~"leak|running_out|limit_too_small|blind_source", severity!="info"}
             unless triton_watchdog_finding_silenced
           )
         keep_firing_for: 3m

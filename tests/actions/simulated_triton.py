@@ -12,7 +12,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from triton_watchdog.accounting.account import Costs
-from triton_watchdog.actions.safety.files import FolderScan
 from triton_watchdog.actions.sleep import stand_in
 from triton_watchdog.core.http import HttpError
 from triton_watchdog.core.observation import (
@@ -28,6 +27,7 @@ from triton_watchdog.core.observation import (
 from triton_watchdog.core.report import Cost
 from triton_watchdog.core.units import GIB, MIB
 from triton_watchdog.triton.client import TritonError
+from triton_watchdog.triton.model_files import FolderScan
 
 MODELS = {"py": "python", "onnx": "onnxruntime"}
 ENSEMBLE, STEP = "chain", "py"

@@ -16,13 +16,14 @@ from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.saved import restored_models, totals_of
 from triton_watchdog.actions import control, execution, loop
 from triton_watchdog.actions.loop import ActionLoop
-from triton_watchdog.actions.safety import files, unchanged
+from triton_watchdog.actions.safety import unchanged
 from triton_watchdog.actions.sleep import eligibility, sleepers
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import DAY, HOUR, MINUTE
 from triton_watchdog.storage.store import Store
+from triton_watchdog.triton import model_files
 
 INTERVAL, TIMEOUT = 10, MINUTE
 LONGEST_JOB = 12 * TIMEOUT
@@ -67,9 +68,9 @@ class World(RuleBasedStateMachine):
         # The lock is machine-wide, so tests that run at the same time would take it from each other.
         self.patch.setattr(loop, "exclusive", lambda *_: nullcontext())
         self.patch.setattr(unchanged, "folder", self.folder)
-        self.patch.setattr(files, "scan", self.scan)
+        self.patch.setattr(model_files, "scan", self.scan)
         self.patch.setattr(execution, "pid_exists", lambda pid: pid == self.triton.server.pid)
-        self.patch.setattr(files, "selected_versions", lambda *_: [1])
+        self.patch.setattr(model_files, "selected_versions", lambda *_: [1])
         self.patch.setattr(eligibility, "obstacle", self.obstacle)
         self.forget_operator()
         self.account = Account(Observation(0))

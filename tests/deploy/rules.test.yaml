@@ -116,6 +116,17 @@ tests:
           - {labels: '{alertname="TritonWatchdogCannotNotify", instance="stuck"}', value: 1}
           - {labels: '{alertname="TritonWatchdogCannotNotify", instance="refused"}', value: 1}
 
+  - name: a limit that is too small alerts once, under its own name
+    interval: 1m
+    input_series:
+      - {series: 'triton_watchdog_finding{instance="a", kind="limit_too_small", severity="warning"}', values: 1x30}
+      - {series: 'triton_watchdog_finding{instance="b", kind="limit_too_small", severity="info"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing", kind="limit_too_small"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="TritonLimitTooSmall", instance="a"}', value: 1}
+
   - name: nothing is scraped
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from triton_watchdog.core.findings import CodeLine, Finding, Incident
+from triton_watchdog.core.findings import CodeLine, Deploy, Finding, Incident
 from triton_watchdog.core.report import (
     ActionRecord,
     ActionTotal,
@@ -13,6 +13,7 @@ from triton_watchdog.core.report import (
     DaemonReport,
     ModelStatus,
     ResourceUse,
+    Room,
     Silence,
     SinkStatus,
     Sleep,
@@ -94,13 +95,15 @@ def eventful_report(model="stream"):
         report,
         findings=(leak, old),
         models=(
-            replace(report.models[0], backend="python", host_cost=host, gpu_cost=gpu),
+            replace(report.models[0], backend="python", host_cost=host, gpu_cost=gpu, instances=2),
             ModelStatus(
                 "rare", "READY", 7, 1, 0, "onnxruntime", host, sleep=Sleep(NOW - HOUR, 900 * MIB, GIB, 2.5)
             ),
         ),
         needed_host_bytes=9 * GIB,
         needed_gpu_bytes=5 * GIB,
+        limits=(Room("host", "memory limit", 6 * GIB, 16 * GIB),),
+        deploys=(Deploy(model, "2", "1", NOW - HOUR),),
         resources=(
             ResourceUse("tritonserver", "open_files", 900, 2**20),
             ResourceUse(f"model/{model}", "open_files", 595, 1024),

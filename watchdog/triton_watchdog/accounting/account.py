@@ -11,7 +11,9 @@ from triton_watchdog.accounting.server import Server, is_own
 from triton_watchdog.core.observation import SERVER_ROLE, Observation
 from triton_watchdog.core.report import Cost, ModelStatus
 from triton_watchdog.core.units import DAY
-from triton_watchdog.triton.model_config import instance_groups
+from triton_watchdog.triton.model_config import instance_count, instance_groups
+
+WARM_REQUESTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class Account(Server):
     server_floor: Sizes = field(default_factory=dict)  # since a model last came or went
     counted: Server | None = None  # the last sample with this server's statistics
     has_queue_metric: bool = False
+    gpu_memory_limit: float | None = None
 
     def after(self, seen: Observation, watched: Collection[str] = ()) -> "Account":
         """The `watched` series keep their last limit while they cannot be read."""
@@ -65,9 +68,11 @@ class Account(Server):
                 counted and not loaded and (counted.triton.stats or {}).keys() == now.triton.stats.keys()
             )
             floor, counted = lowest(floor if is_settled else {}, now.held_by(SERVER_ROLE)), now
-        memory = self.memory.after(now, self.memory_limit, watched)
+        memory = self.memory.after(now, self.memory_limit, self.gpu_memory_limit, watched)
         given = self.memory_limit, self.forget_after
-        return Account(seen, now.gpus, *given, memory, models, costs, floor, counted, has_queue)
+        return Account(
+            seen, now.gpus, *given, memory, models, costs, floor, counted, has_queue, self.gpu_memory_limit
+        )
 
     @cached_property
     def loads(self) -> dict[str, Load]:
@@ -82,6 +87,18 @@ class Account(Server):
         """The models whose load is under way, unless it has taken longer than this."""
         began = {name: model.loading_since for name, model in self.models.items()}
         return [name for name, at in began.items() if at is not None and self.steady_time - at < longest]
+
+    def instances(self, model: str) -> int | None:
+        if not (load := self.loads.get(model)) or not self.holds_memory(model):
+            return None
+        return load.instances or instance_count(self.config(model)) * (len(load.stats.versions) or 1) or None
+
+    @property
+    def is_hardly_used(self) -> bool:
+        """Whether some model's peak may be still to come."""
+        return any(
+            self.models[name].requests < WARM_REQUESTS for name in self.loads if self.holds_memory(name)
+        )
 
     def idle_for(self, model: str) -> float:
         return self.models[model].idle_seconds if self.serves(model) and self.queued(model) == 0 else 0.0
@@ -149,7 +166,17 @@ class Account(Server):
             state = "READY" if self.serves(name) else entry.state if entry else None
             pending = (self.queues or {}).get(name)
             costs = self.costs.host.get(name), self.costs.gpu.get(name)
-            return ModelStatus(name, state, model.requests, model.loads, pending, model.backend, *costs)
+            return ModelStatus(
+                name,
+                state,
+                model.requests,
+                model.loads,
+                pending,
+                model.backend,
+                *costs,
+                None,
+                self.instances(name),
+            )
 
         return tuple(status(name, model) for name, model in self.models.items())
 

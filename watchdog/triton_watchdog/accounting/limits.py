@@ -7,6 +7,7 @@ from triton_watchdog.core.observation import CLIENT_ROLE, HostSample, Usage
 from triton_watchdog.core.units import format_size
 
 HOST = "host"
+MACHINE = "that the machine can give it"  # the label of a limit that nobody set
 
 Sizes = dict[str, float]
 
@@ -52,7 +53,7 @@ def tightest(
     if host.available_bytes is not None:
         most = used + host.available_bytes
         others = max((host.total_bytes or 0) - most, 0)
-        limits.append(Limit("that the machine can give it", used, most, series, others))
+        limits.append(Limit(MACHINE, used, most, series, others))
     return min(limits, key=lambda one: one.limit - one.used, default=None)
 
 

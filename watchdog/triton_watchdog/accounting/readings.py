@@ -29,7 +29,9 @@ class Memory:
         0  # of the server's memory: it counts towards the limit, but is in no series of its own
     )
 
-    def after(self, server: Server, given_limit: float | None, watched: Collection[str]) -> "Memory":
+    def after(
+        self, server: Server, given_limit: float | None, gpu_limit: float | None, watched: Collection[str]
+    ) -> "Memory":
         host, sharing = server.host, self.sharing
         if host.container:
             shared = float(host.container_is_shared)
@@ -48,7 +50,7 @@ class Memory:
         }
         starts = {role: now._start(role, members) for role, members in living.items() if members}
         now._read_host(server, given_limit, starts)
-        now._read_gpus(server, starts)
+        now._read_gpus(server, gpu_limit, starts)
         return now
 
     def _start(self, role: str, members: list[Process]) -> int | None:
@@ -83,21 +85,29 @@ class Memory:
             around = Limit("size of /dev/shm", used, size_limit, SHM) if size_limit else None
             self._add(server, SHM, used, around, self.server_start)
 
-    def _read_gpus(self, server: Server, starts: Mapping[str, int | None]) -> None:
+    def _read_gpus(self, server: Server, given: float | None, starts: Mapping[str, int | None]) -> None:
         for gpu in server.gpus.shares:
             name, used = gpu_series(gpu.uuid), gpu.usage.used_bytes
             if gpu.by_role or gpu.has_only_strangers:
                 self.ownership[name] = "shared"  # the processes' own series say what is Triton's
             elif self.server_start is None or SERVER_ROLE in starts:
                 self.ownership[name] = "if_driven"  # a GPU that looks empty may hold another pod's processes
-            around = self.tritons_limits[name] = Limit(
-                f"of {gpu.label}", used, gpu.usage.limit_bytes or 0, name
-            )
+            device = share = Limit(f"of {gpu.label}", used, gpu.usage.limit_bytes or 0, name)
+            own = sum(size for role, size in gpu.by_role.items() if not role.startswith(CLIENT_ROLE))
+            # Where the driver gives only a total, all of that counts.
+            if (
+                given
+                and (not device.limit or given - (own or used) < device.headroom)
+                and (own or not gpu.has_only_strangers)
+            ):
+                share = Limit(f"share of {gpu.label}", own or used, given, None if own else name)
+            self.tritons_limits[name] = share
             if not gpu.is_unified:
                 # DCGM and NVML count the driver's reserve differently, so a change of source starts a new run.
                 start = self.server_start if gpu.from_nvml else (self.server_start or 0) + 0.5
-                self._add(server, name, used, around, start)
+                self._add(server, name, used, device if own else share, start)
             for role, size in gpu.by_role.items():
+                around = device if role.startswith(CLIENT_ROLE) else share
                 self._add(server, f"{name}/{role}", size, around, starts.get(role))
 
     def _add(self, server: Server, name: str, size: float, around: Limit | None, start: float | None) -> None:

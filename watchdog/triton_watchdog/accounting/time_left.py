@@ -43,3 +43,8 @@ def _by_limit(rates: Mapping[str, float], limits: Mapping[str, Limit]) -> dict[L
         elif limit and name not in (CONTAINER, SHM):
             together[limit] += rate
     return together
+
+
+def without_time_left(report: SeriesReport) -> SeriesReport:
+    """For growth that is not known to go on."""
+    return replace(report, seconds_to_limit=None, seconds_to_limit_range=None, recent_seconds_to_limit=None)

@@ -44,7 +44,7 @@ def recycle(given: RecycleSettings, model: str, assume_unchanged: bool, as_json:
         job, result = manual.recycle_now(
             settings,
             sources.look,
-            stored_account(store, settings.memory_limit),
+            stored_account(store, settings),
             Proofs(store),
             model,
             assume_unchanged=assume_unchanged,

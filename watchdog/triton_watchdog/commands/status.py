@@ -76,6 +76,7 @@ def _show(report: DaemonReport) -> None:
     if report.triton_down_since:
         since = wording.date(report.triton_down_since)
         head.append(Text(f"Triton is down since {since}. What follows is the last known state.", "bold red"))
+    head += map(display.text, wording.rooms(report))
     screen = display.console()
     screen.print(Group(*head, Text()))
     screen.print(display.findings_view(report))

@@ -17,6 +17,7 @@ _PASSED_ON = (
     "triton_key_file",
     "model_repository",
     "memory_limit",
+    "gpu_memory_limit",
     "memory_limit_file",
     "state_dir",
     "allow_unverified_files",

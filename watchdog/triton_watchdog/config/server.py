@@ -48,6 +48,9 @@ class ServerSettings(Section):
     memory_limit_file: Path | None = setting(
         None, "A file with that limit in bytes, read at each sample, so that it can change.", "FILE"
     )
+    gpu_memory_limit: Size | None = setting(
+        None, "Memory that Triton may use on each GPU, where it has only a share. Default: all of it.", "SIZE"
+    )
     watch_process: Lines = setting(
         (), "Also watch processes whose command line matches, such as a client. Repeatable.", "REGEX"
     )

@@ -43,6 +43,25 @@ class Package:
     version: str
 
 
+Change = Literal["version", "files", "config", "triton", "revision"]
+
+
+@dataclass(frozen=True, slots=True)
+class Deploy:
+    """A load that changed what runs. For a new Triton the versions are Triton's, and for a revision the pods'."""
+
+    model: str | None
+    version: str | None
+    previous_version: str | None
+    time: float
+    change: Change = "version"
+
+    @property
+    def label(self) -> str:
+        what = {"files": "new files", "config": "new config", "triton": f"Triton {self.version}"}
+        return what.get(self.change, f"{self.change} {self.version}")
+
+
 @dataclass(frozen=True, slots=True)
 class Finding(Redacted):
     """Each field is a key of the public JSON. All text is plain, and may hold anything a user named."""
@@ -67,6 +86,7 @@ class Finding(Redacted):
     outlook: str | None = None  # the last sentence about growth: how long is left, or why that is unknown
     allocated_by: tuple[Frame, ...] = ()  # the native stack behind most of it, innermost first
     package: Package | None = None  # the library that keeps the memory; `line` is then the model's call to it
+    deploy: Deploy | None = None  # with which the growth began
 
     @property
     def rules(self) -> Rules:

@@ -27,6 +27,8 @@ KINDS = {
     "thrashing": Rules(about="serving", becomes=("server_died",)),
     "retention": Rules(about="level"),
     "backlog": Rules(about="level"),
+    "limit_too_small": Rules(about="serving"),
+    "model_grew": Rules(about="serving"),
     "server_died": Rules("event", "death"),
     "startup_crash": Rules(about="death", caused_by=("gpu_imbalance",)),
     "instance_died": Rules(is_slow_to_see=True, source="host"),

@@ -207,3 +207,4 @@ class Observation:
     threads: Mapping[int, ServerThread] | None = None  # of the server process, by thread ID
     model_file_bytes: Mapping[str, int] = field(default_factory=dict)
     clock_steps: float = 0.0  # the seconds by which `time` has jumped since the watchdog started
+    model_digests: Mapping[str, str] = field(default_factory=dict)  # of the served versions' files

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
-from triton_watchdog.core.findings import Finding, Incident
+from triton_watchdog.core.findings import Deploy, Finding, Incident
 from triton_watchdog.core.redaction import Redacted
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import all_match
@@ -69,6 +69,17 @@ class ModelStatus:
     host_cost: Cost | None = None  # while it sleeps: what it cost when it was last awake
     gpu_cost: Cost | None = None
     sleep: Sleep | None = None
+    instances: int | None = None  # its costs are those of all together
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The tightest limit on Triton's host memory, or on one GPU."""
+
+    resource: str  # `host` or `gpu/<uuid>`
+    label: str
+    used_bytes: float
+    limit_bytes: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +157,9 @@ class DaemonReport(Report):
     resources: tuple[ResourceUse, ...] = ()
     incidents: tuple[Incident, ...] = ()
     silences: tuple[Silence, ...] = ()
+    needed_is_lower_bound: bool = False  # some model has hardly been used
+    limits: tuple[Room, ...] = ()
+    deploys: tuple[Deploy, ...] = ()  # the last few of each model, the newest last
 
     @property
     def model_names(self) -> set[str]:

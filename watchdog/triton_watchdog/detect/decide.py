@@ -32,6 +32,13 @@ def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> Sta
         state = follow_leak(state, seen, tick, in_steps)
         return state if state.verdict == "leak" else _with_verdict(state, past, tick)
     state = _seek_growth(state, past, tick)
+    if tick.is_past_baseline and state.verdict != "leak":
+        # The last release has shown that the first half holds any warm-up, which then need not be ruled out.
+        later = replace(state, started=(state.started + past.now) / 2)
+        later = _seek_growth(
+            later, past, replace(tick, confirm_after=tick.confirm_after * thresholds.PAST_BASELINE)
+        )
+        state = replace(later, started=state.started) if later.verdict == "leak" else state
     if state.verdict == "leak":
         return state
     if growth := in_steps or find_under_dips(state, past, tick):

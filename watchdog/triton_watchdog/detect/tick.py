@@ -15,6 +15,7 @@ class Tick:
     began: float  # the time of the last run
     previous: int
     number: int
+    is_past_baseline: bool = False  # the series grows far beyond its model's last release
 
     def every(self, ticks: int) -> bool:
         """True once in so many ticks."""

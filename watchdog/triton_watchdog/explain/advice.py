@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.words import listed, quoted, sentences
-from triton_watchdog.explain import diagnoses, recycling
+from triton_watchdog.explain import diagnoses, recycling, rollback
 from triton_watchdog.explain.knowledge import Advisory, ServerFacts
 from triton_watchdog.explain.subject import Reload, Subject
 from triton_watchdog.triton.model_config import backend, is_ensemble, lives_in_server
@@ -132,6 +132,11 @@ def _free_now(subject: Subject, when: str | None, *, is_leak: bool = False) -> s
     obstacle = recycling.obstacle(models[0], facts, subject.others) if models else None
     if models and not obstacle:
         return _recycle(subject, models, reloads[models[0]], is_pressing=bool(when), is_leak=is_leak)
+    if len(subject.models) == 1 and models and when:
+        size, room = reloads[models[0]].size, subject.headroom
+        step = rollback.touch(models[0], reloads[models[0]].version, facts)
+        if step and (room is None or room >= COPIES_TO_FIT * size):
+            return step
     if reloads and not models:
         obstacle = f"Reloads of {listed(reloads)} have left more behind than another would free."
     if place.holder == "shared_total" and place.memory:

@@ -104,6 +104,10 @@ def subject_of(
         diagnosis=diagnosis,
         reloads={model: _reload(model, place, view.account) for model in models},
         notes=tuple(notes),
+        deploy=next(
+            (view.blamed_deploys[one.name] for one in group if one.name in view.blamed_deploys), None
+        ),
+        on_trial=view.deploys_on_trial.get(lead.name),
     )
     limit = view.account.memory.limits.get(subject.soonest.name)
     if limit is None or not limit.limit:
@@ -128,7 +132,10 @@ def _reload(model: str, place: Place, account: Account) -> Reload:
     costs, on_gpu = account.costs, place.memory == "gpu"
     cost = (costs.gpu if on_gpu else costs.host).get(model)
     has_backfired = not on_gpu and costs.reloads_cost_more(model)
-    return Reload(cost.after_load_bytes or 0 if cost else 0, account.ensembles_over(model), has_backfired)
+    version = str(max(account.versions(model), default="")) or None
+    return Reload(
+        cost.after_load_bytes or 0 if cost else 0, account.ensembles_over(model), has_backfired, version
+    )
 
 
 def _place(lead: SeriesReport, account: Account, facts: ServerFacts) -> Place:

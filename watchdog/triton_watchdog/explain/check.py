@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from triton_watchdog.accounting.account import Account
+from triton_watchdog.accounting.deploys import Deploys
 from triton_watchdog.accounting.holders import SERVER, holder
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.diagnosis import Diagnosis
-from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.findings import Deploy, Finding
 from triton_watchdog.core.observation import IndexEntry, Observation
 from triton_watchdog.core.report import ResourceUse, SourceStatus
 from triton_watchdog.core.verdicts import SeriesReport
@@ -40,6 +41,10 @@ class ServerView:
     acting_on: frozenset[str] = frozenset()
     settings: ServerSettings = field(default_factory=ServerSettings)
     diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)  # by series
+    deploys: Deploys = field(default_factory=lambda: Deploys({}))
+    # By series: the deploy that its leak began with, and one since that may have ended it.
+    blamed_deploys: Mapping[str, Deploy] = field(default_factory=dict)
+    deploys_on_trial: Mapping[str, Deploy] = field(default_factory=dict)
     has_heap_sampler: bool = False  # in the server
     killed: Mapping[str, Diagnosis] = field(
         default_factory=dict

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triton_watchdog.core.findings import SEVERITY_RANK, Finding, Kind, Severity
+from triton_watchdog.core.findings import SEVERITY_RANK, Deploy, Finding, Kind, Severity
 from triton_watchdog.core.units import DAY, HOUR, format_size
 from triton_watchdog.core.verdicts import BY_REQUESTS, SeriesReport
 from triton_watchdog.core.words import listed, sentences
 from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES, NEAR
-from triton_watchdog.explain import advice, diagnoses, outlook
+from triton_watchdog.explain import advice, diagnoses, outlook, rollback
 from triton_watchdog.explain.jumps import FULL
 from triton_watchdog.explain.subject import Place, Subject
 
@@ -97,9 +97,13 @@ def _leak(subject: Subject) -> Finding:
         summary = sentences(f"A cache is filling in {subject.place.name}.", _probes_observation(subject))
         stops = f"It stops by itself after about {format_size(subject.diagnosis.bytes_to_fill or 0)} more."
         return replace(_finding("leak", "info", subject, summary, "Nothing.", _level(subject)), outlook=stops)
+    if subject.on_trial:
+        return _on_trial(subject, subject.on_trial)
+    deploy = subject.deploy
     advisory, left = advice.known_leak(subject), soonest.seconds_to_limit
     summary = sentences(
-        f"Leak in {subject.place.name}: {_pace(subject)}.",
+        f"Leak in {subject.place.name}: {_pace(subject)}{f', since {rollback.loaded(deploy)}' if deploy else ''}.",
+        rollback.before(deploy) if deploy else None,
         None
         if advisory and not (subject.diagnosis and subject.diagnosis.allocated_by)
         else _probes_observation(subject),
@@ -114,9 +118,19 @@ def _leak(subject: Subject) -> Finding:
         advisory.citation if advisory else "",
     )
     remedy = advice.for_leak(subject, advisory, is_pressing=severity != "info")
-    finding = _finding("leak", severity, subject, summary, remedy, *evidence)
+    if deploy:
+        remedy = f"{rollback.steps(deploy, subject.facts)} Until then: {remedy}"
+    finding = replace(_finding("leak", severity, subject, summary, remedy, *evidence), deploy=deploy)
     when = outlook.time_left(left, soonest.limit_bytes, subject.limit_name, soonest.seconds_to_limit_range)
     return replace(finding, bytes_per_hour=lead.bytes_per_hour, seconds_to_limit=left, outlook=when)
+
+
+def _on_trial(subject: Subject, deploy: Deploy) -> Finding:
+    summary = f"Leak in {subject.place.name}: {_pace(subject)}, until {rollback.loaded(deploy)}."
+    finding = _finding("leak", "info", replace(subject, diagnosis=None, notes=()), summary, "Nothing yet.")
+    return replace(
+        finding, outlook="Checking whether it still leaks, which takes as many requests as it took to show."
+    )
 
 
 def severity_of_a_leak(left: float | None, series: Sequence[SeriesReport]) -> Severity:

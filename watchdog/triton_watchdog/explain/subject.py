@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from triton_watchdog.core.diagnosis import Diagnosis
-from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.findings import Deploy, Finding
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.knowledge import ServerFacts
 
@@ -28,6 +28,7 @@ class Reload:
     size: float = 0  # of its second copy, in the subject's kind of memory
     ensembles: Sequence[str] = ()  # that are down while it is unloaded
     has_backfired: bool = False  # earlier ones have left more behind than it could free
+    version: str | None = None  # the one that is served
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,8 @@ class Subject:
     diagnosis: Diagnosis | None = None
     reloads: Mapping[str, Reload] = field(default_factory=dict)  # by model
     notes: tuple[str, ...] = ()
+    deploy: Deploy | None = None  # that the growth began with
+    on_trial: Deploy | None = None  # since the leak was confirmed, and not yet shown to leak or not to
 
     @property
     def lead(self) -> SeriesReport:

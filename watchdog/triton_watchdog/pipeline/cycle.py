@@ -5,20 +5,21 @@ from dataclasses import dataclass, field, replace
 
 from triton_watchdog.accounting.account import Account, Costs
 from triton_watchdog.accounting.costs import CostState, CostTracker
+from triton_watchdog.accounting.deploys import Deploys, Release
 from triton_watchdog.accounting.holders import SHM, holder
 from triton_watchdog.accounting.limits import of_series
 from triton_watchdog.accounting.loads import Load
 from triton_watchdog.accounting.ownership import others_totals
 from triton_watchdog.accounting.saved import LOADS_KEY, Totals, restored_models, totals_of
 from triton_watchdog.accounting.suspects import with_suspect
-from triton_watchdog.accounting.time_left import with_time_left
+from triton_watchdog.accounting.time_left import with_time_left, without_time_left
 from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.clock import SteadyClock
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import Observation
-from triton_watchdog.core.report import DaemonReport
+from triton_watchdog.core.report import DaemonReport, Room
 from triton_watchdog.core.samples import Sample, Trace
 from triton_watchdog.core.units import DAY
 from triton_watchdog.core.verdicts import SeriesReport
@@ -27,6 +28,7 @@ from triton_watchdog.detect.other_programs import as_another_programs
 from triton_watchdog.explain.check import ServerView
 from triton_watchdog.explain.explainer import Explainer, ExplainerState
 from triton_watchdog.pipeline.counts import Counts, Floors
+from triton_watchdog.pipeline.deploys import deploys_of_leaks, series_of
 from triton_watchdog.pipeline.tracker import MAX_SERIES, SeriesTracker
 from triton_watchdog.probing.heaps import Heaps
 from triton_watchdog.probing.prober import Prober
@@ -46,14 +48,19 @@ class PipelineState:
     counts: Floors = field(default_factory=dict)
 
 
-def stored_account(store: Store, memory_limit: float | None, forget_after: float = DAY) -> Account:
+def stored_account(store: Store, settings: ServerSettings, forget_after: float = DAY) -> Account:
     """What the next sample's account is made from."""
     totals = (Slot(store, STATE_KEY, PipelineState).load() or PipelineState()).activity
     models = restored_models(totals, Slot(store, LOADS_KEY, dict[str, Load]).load() or {})
     spent = Slot(store, COSTS_KEY, CostState).load() or CostState()
     costs = Costs(spent.host, spent.gpu)
     return Account(
-        Observation(0), memory_limit=memory_limit, forget_after=forget_after, models=models, costs=costs
+        Observation(0),
+        memory_limit=settings.memory_limit,
+        gpu_memory_limit=settings.gpu_memory_limit,
+        forget_after=forget_after,
+        models=models,
+        costs=costs,
     )
 
 
@@ -67,13 +74,13 @@ class Pipeline:
         self._source_timeout = min(SOURCE_TIMEOUT * interval, settings.triton_timeout)
         self.tracker = SeriesTracker(confirm_after, store)
         self.clock = SteadyClock()
-        self.account = stored_account(
-            self._slot.store, settings.memory_limit, FORGET_MODELS_AFTER * confirm_after
-        )
+        self.account = stored_account(self._slot.store, settings, FORGET_MODELS_AFTER * confirm_after)
         self._counts = Counts(saved.counts)
         self.explainer = Explainer(interval, confirm_after, saved.explainer)
         self._costs_slot = Slot(self._slot.store, COSTS_KEY, CostState)
         self._costs = CostTracker(self._costs_slot.load() or CostState())
+        self._deploys_slot = Slot(self._slot.store, "releases", dict[str, list[Release]])
+        self.deploys = Deploys(self._deploys_slot.load() or {})
         self._sources = Sources(settings, self.clock)
         probe_dir = settings.probe_dir if isinstance(settings, ProbeSettings) else None
         self.prober = Prober(probe_dir, confirm_after, store)
@@ -108,9 +115,19 @@ class Pipeline:
         self.account = account
         if any(model.signs for model in account.models.values()):
             self._save_account()  # `recycle` reads it
-        tracker.observe(self._sample(account), is_down=self.explainer.down_since is not None)
+        suspected: set[str] = set()
+        with tracker.faults.caught("following deploys"):
+            self.deploys.update(account)
+            suspected = series_of(self.deploys.far_past_their_baseline(), account)
+        tracker.observe(
+            self._sample(account), is_down=self.explainer.down_since is not None, suspected=suspected
+        )
         timed = with_time_left(tracker.reports(), account.memory.limits)
-        series = self._series = self._attributed(timed)
+        series = self._attributed(timed)
+        blamed, on_trial = deploys_of_leaks(series, self.deploys)
+        series = self._series = tuple(
+            without_time_left(one) if one.name in on_trial else one for one in series
+        )
         self.prober.update(account, series)
         with tracker.faults.caught("reading the heap sampler's tables"):
             self.heaps.update(account, series, tracker.trace)
@@ -125,6 +142,9 @@ class Pipeline:
             settings=self._settings,
             diagnoses=self.diagnoses,
             has_heap_sampler=self.heaps.is_in_server,
+            deploys=self.deploys,
+            blamed_deploys=blamed,
+            deploys_on_trial=on_trial,
             killed=self.heaps.killed,
         )
         return DaemonReport(
@@ -138,6 +158,13 @@ class Pipeline:
             sources=sources,
             needed_host_bytes=account.costs.needed_host_bytes,
             needed_gpu_bytes=account.costs.needed_gpu_bytes,
+            needed_is_lower_bound=account.is_hardly_used,
+            limits=tuple(
+                Room(name, one.label, one.used, one.limit)
+                for name, one in account.memory.tritons_limits.items()
+                if one.limit
+            ),
+            deploys=self.deploys.all,
             resources=seen.resources.uses if seen.resources else (),
         )
 
@@ -164,6 +191,7 @@ class Pipeline:
             self._slot.save(PipelineState(totals_of(account), self.explainer.state, self._counts.floors))
             Slot(store, LOADS_KEY, dict[str, Load]).save(account.loads)
             self._costs_slot.save(self._costs.state)
+            self._deploys_slot.save(self.deploys.releases)
 
     def _sample(self, account: Account) -> Sample:
         readings = account.memory.readings | self._counts.readings(account, self.tracker.names)

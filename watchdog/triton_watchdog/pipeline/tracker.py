@@ -77,8 +77,11 @@ class SeriesTracker:
         with self._mutex:
             self._history.clock.correct(seconds)
 
-    def observe(self, sample: Sample, *, is_down: bool = False) -> None:
-        """While Triton `is_down` no series expires, since its last history is what people will look for."""
+    def observe(self, sample: Sample, *, is_down: bool = False, suspected: Collection[str] = ()) -> None:
+        """While Triton `is_down` no series expires, since its last history is what people will look for.
+
+        The `suspected` series grow far beyond their model's last release, and are confirmed sooner.
+        """
         if not math.isfinite(sample.time):
             return
         with self._mutex:
@@ -96,7 +99,7 @@ class SeriesTracker:
                 self._history.clock.now, self._head.samples, self._confirm_after
             ):
                 coarsen_if_due(self._history, tick)
-                self._update_verdicts(tick, sample, is_down)
+                self._update_verdicts(tick, sample, is_down, suspected)
 
     @property
     def names(self) -> Collection[str]:
@@ -177,14 +180,15 @@ class SeriesTracker:
         self._history.start_at_zero([key for key in rare if key[1] in known])
         return values | rare
 
-    def _update_verdicts(self, tick: Tick, sample: Sample, is_down: bool) -> None:
+    def _update_verdicts(self, tick: Tick, sample: Sample, is_down: bool, suspected: Collection[str]) -> None:
         ticks = min(tick.number - tick.previous, TICKS_TO_CONFIRM)  # a gap in watching expires nothing
         expired = []
         for name, series in self._series.items():
             seen = self._head.seen[name]
             if not seen.beats_missed:
                 with self.faults.caught(f"detection for {name}"):
-                    series.update_verdict(self._history, _tick_for(name, seen, tick), sample.time)
+                    own = replace(_tick_for(name, seen, tick), is_past_baseline=name in suspected)
+                    series.update_verdict(self._history, own, sample.time)
                 series.events = series.events[-EVENTS_KEPT:]
             seen.beats_missed += 0 if is_down and seen.beats_missed else ticks
             patience = LEAK_EXPIRES if series.state.verdict == "leak" else SERIES_EXPIRES

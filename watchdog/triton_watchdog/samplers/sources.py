@@ -10,6 +10,7 @@ from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import SourceStatus
 from triton_watchdog.samplers.engine_queues import EngineQueues
 from triton_watchdog.samplers.host import HostSampler
+from triton_watchdog.samplers.model_digests import ModelDigestSampler
 from triton_watchdog.samplers.model_sizes import ModelSizeSampler
 from triton_watchdog.samplers.nvml import NvmlSampler
 from triton_watchdog.samplers.repository import RepositorySampler
@@ -37,6 +38,7 @@ SAMPLERS = (
     Listed("disk_configs", "disk_configs", RepositorySampler, follows=True),
     Listed("threads", "threads", ThreadSampler, follows=True),
     Listed("model_sizes", "model_file_bytes", ModelSizeSampler, follows=True),
+    Listed("model_digests", "model_digests", ModelDigestSampler, follows=True),
     Listed("resources", "resources", lambda _: ResourceSampler(), follows=True),
 )
 

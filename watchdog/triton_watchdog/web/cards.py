@@ -30,10 +30,24 @@ class Card:
 
 
 def card(
-    series: SeriesReport, trace: Trace | None, link: str | None, *, wide: bool, last_known: bool
+    series: SeriesReport,
+    trace: Trace | None,
+    link: str | None,
+    report: Report,
+    *,
+    wide: bool,
+    last_known: bool,
 ) -> Card:
+    deploys = report.deploys if isinstance(report, DaemonReport) else ()
+    own = [one for one in deploys if holder(series.name).model in (None, one.model)]
+    # A leak with no rate in its finding is being checked after a deploy.
+    is_forecast = not last_known and all(
+        one.bytes_per_hour
+        for one in report.findings
+        if one.kind == "leak" and series.name in one.series and own
+    )
     columns = WIDE_COLUMNS if wide else NARROW_COLUMNS
-    chart = draw(series, trace, columns, with_forecast=not last_known) if trace else None
+    chart = draw(series, trace, columns, with_forecast=is_forecast, deploys=own) if trace else None
     last_sample = float(trace.time[-1]) if trace and len(trace.time) else series.last_seen
     return Card(series, wide, last_known, chart, last_sample, link)
 

@@ -1,10 +1,12 @@
 """The geometry of one series' chart. Every coordinate is a percentage, from the left and from the top."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from triton_watchdog.core.findings import Deploy
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import DAY, HOUR, MIB, MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
@@ -39,6 +41,7 @@ class Chart:
     moment: float | None  # when an incident began
     x_ticks: list[Tick]
     y_ticks: list[Tick]
+    deploys: list[Tick]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +68,7 @@ def draw(
     *,
     with_forecast: bool = True,
     moment: float | None = None,
+    deploys: Sequence[Deploy] = (),
 ) -> Chart | None:
     """Its size depends on `columns` alone, however long the trace. None without two samples."""
     known = np.isfinite(trace.memory_bytes)
@@ -89,6 +93,14 @@ def draw(
             edges = ((frame.stop, level + rate / HOUR * ahead) for rate in series.bytes_per_hour_range)
             forecast_range = frame.path((end, level), *edges) + "Z"
 
+    # One for each moment, such as a new Triton under all models, and in place of the restart that it brought.
+    marks = {
+        frame.x(one.time): one.label if one.change == "triton" else f"{one.model}: {one.label}"
+        for one in deploys[-MAX_RESTART_MARKS:]
+        if frame.start <= one.time <= end
+    }
+    near = max(100 * float(np.diff(time).max()) * 2 / (frame.stop - frame.start), 1)
+    lefts = [frame.x(restart) for restart in restarts[-MAX_RESTART_MARKS:]]
     limit = series.limit_bytes
     return Chart(
         memory=_memory_path(time, memory, frame, columns),
@@ -99,12 +111,13 @@ def draw(
             (frame.x(start), round(frame.x(stop) - frame.x(start), 1))
             for start, stop in idle_windows(trace, series.suspect, time[0], end, columns)
         ],
-        restarts=[frame.x(restart) for restart in restarts[-MAX_RESTART_MARKS:]],
+        restarts=[left for left in lefts if all(abs(left - mark) > near for mark in marks)],
         limit=frame.y(limit) if limit and low <= limit <= high else None,
         end=frame.x(end),
         moment=None if moment is None else frame.x(min(max(moment, frame.start), frame.stop)),
         x_ticks=_time_ticks(frame, end),
         y_ticks=_size_ticks(frame),
+        deploys=[Tick(*mark) for mark in marks.items()],
     )
 
 

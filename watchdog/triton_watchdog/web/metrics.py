@@ -168,9 +168,16 @@ GROUPS = (
         Definition("model_requests_total", "Finished requests, failures included. Outlives reloads.",
                    lambda m: m.requests),
         Definition("model_loads_total", "Loads that the watchdog saw: a lower bound.", lambda m: m.loads),
+        Definition("model_instances", "Its instances, whose costs are given together.", lambda m: m.instances),
         Definition("model_pending_requests", "Requests waiting in the model's queue.", lambda m: m.pending),
         Definition("model_info", "Always 1. An ensemble's backend is `ensemble`.", lambda m: 1,
                    {"backend": lambda m: m.backend}),
+    )),
+    Group("Models", lambda scrape: {one.model: one for one in scrape.report.deploys}.values(), {
+        "model": lambda d: d.model, "version": lambda d: d.version, "change": lambda d: d.change,
+    }, (
+        Definition("model_deploy_timestamp_seconds", "When its version, files, config or Triton last changed.",
+                   lambda d: d.time),
     )),
     Group("Costs", _costs, {
         "model": lambda c: c.model, "memory": lambda c: c.memory, "basis": lambda c: c.value.basis,

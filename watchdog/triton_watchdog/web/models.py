@@ -12,7 +12,7 @@ from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport, Verdict
 from triton_watchdog.explain.allocations import place
 from triton_watchdog.web.view import is_rising, last_known_series
-from triton_watchdog.web.wording import savings, wake_time
+from triton_watchdog.web.wording import instances, savings, wake_time
 
 _STATES = {"READY": "", "UNAVAILABLE": "not loaded", None: "not loaded"}
 
@@ -49,7 +49,7 @@ class ModelRow:
     @property
     def notes(self) -> list[str]:
         """What the columns do not say: its sleep, what holds its leak, and its other problems."""
-        notes = []
+        notes = [instances(self.status)]
         if sleep := self.status.sleep:
             notes.append(", ".join(filter(None, (savings([sleep]), wake_time(sleep)))))
         for finding in self.findings:

@@ -48,7 +48,7 @@ def render_live(view: View, report: DaemonReport, query: PageQuery, runbook_url:
         # Always the whole history, since `analyze` needs all that the daemon saw.
         link = f"api/v1/trace?series={quote(series.name, errors='surrogateescape')}"
         return cards.card(
-            series, trace, link, wide=is_wide or len(ordered) <= 2, last_known=series.name in old
+            series, trace, link, report, wide=is_wide or len(ordered) <= 2, last_known=series.name in old
         )
 
     def incident_card(incident: Incident) -> Card | None:
@@ -78,7 +78,7 @@ def render_file(report: Report, traces: Sequence[Trace]) -> str:
             room -= len(content)
             link = "data:text/csv;base64," + base64.b64encode(content).decode()
         wide = rank < FILE_WIDE_CARDS and (series.name in leads or len(ordered) <= 2)
-        drawn.append(cards.card(series, trace, link, wide=wide, last_known=series.name in old))
+        drawn.append(cards.card(series, trace, link, report, wide=wide, last_known=series.name in old))
     rows = model_rows(report) if isinstance(report, DaemonReport) else None
     sections = runbook.render({finding.kind for finding in report.findings})
     return _render(

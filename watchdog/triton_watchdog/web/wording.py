@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from triton_watchdog.core.findings import Incident
-from triton_watchdog.core.report import DaemonReport, ResourceUse, Sleep
+from triton_watchdog.core.report import DaemonReport, ModelStatus, ResourceUse, Sleep
 from triton_watchdog.core.units import format_duration, format_size
 from triton_watchdog.core.words import counted
 
@@ -27,8 +27,30 @@ def when(incident: Incident) -> str:
 
 def needed_limit(report: DaemonReport) -> str:
     if sizes := _host_and_gpu(report.needed_host_bytes, report.needed_gpu_bytes):
+        if report.needed_is_lower_bound:
+            sizes = f"at least {sizes}: some models have hardly been used"
         return f"To fit every model at its peak, and one recycle, Triton needs {sizes}."
     return ""
+
+
+def rooms(report: DaemonReport) -> list[str]:
+    return [
+        f"{'Host' if one.resource == 'host' else 'GPU'} memory: {format_size(one.used_bytes)} in use, and "
+        f"{format_size(max(one.limit_bytes - one.used_bytes, 0))} left "
+        f"of the {format_size(one.limit_bytes)} {one.label}."
+        for one in report.limits
+        if not report.triton_down_since
+    ]
+
+
+def instances(model: ModelStatus) -> str:
+    if (count := model.instances or 0) < 2:
+        return ""
+    host, gpu = (
+        (cost.after_load_bytes or 0) / count if cost else 0 for cost in (model.host_cost, model.gpu_cost)
+    )
+    each = _host_and_gpu(host, gpu)
+    return f"{count} instances" + (f", each with {each} after loading" if each else "")
 
 
 def sleepers(report: DaemonReport) -> str:

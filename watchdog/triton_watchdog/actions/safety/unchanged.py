@@ -10,11 +10,11 @@ import psutil
 
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.actions.job import Job, Refusal
-from triton_watchdog.actions.safety import files
 from triton_watchdog.actions.safety.proofs import Proof
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.recycle import recycle_command
 from triton_watchdog.core.observation import ModelConfig, Process, ServerProcess
+from triton_watchdog.triton import model_files
 from triton_watchdog.triton.model_config import parameters
 
 START_SLACK = 0.05  # start times come in ticks, and no process reads a model this soon
@@ -51,7 +51,7 @@ def verify_ensembles(settings: Settings, account: Account, job: Job) -> None:
     """Triton reloads an ensemble with its step. It keeps the config, but looks for versions afresh."""
     for name, served in job.ensembles.items():
         try:
-            on_disk = files.selected_versions(
+            on_disk = model_files.selected_versions(
                 folder(account.host.server, name), served.config.get("version_policy", {})
             )
         except OSError as error:
@@ -85,7 +85,7 @@ def _changed(model: str, what: str) -> Refusal:
     )
 
 
-def _unclear(settings: Settings, model: str, found: files.FolderScan, *, only_folders: bool) -> Refusal:
+def _unclear(settings: Settings, model: str, found: model_files.FolderScan, *, only_folders: bool) -> Refusal:
     when = f"Triton started ({found.changed}), and the watchdog has seen no load since"
     if only_folders:
         when = f"it was loaded: {found.changed} has lost or gained an entry, which it may never have used"
@@ -103,12 +103,12 @@ def outside_paths(config: ModelConfig) -> list[str]:
 
 def scan(
     account: Account, model: str, outside: Iterable[str], *, read_contents: bool = True
-) -> files.FolderScan:
+) -> model_files.FolderScan:
     try:
         own = folder(account.host.server, model)
     except OSError as error:
-        return files.FolderScan(unreadable=error.strerror)
-    return files.scan(own, [_in_reach(account, path) for path in outside], read_contents=read_contents)
+        return model_files.FolderScan(unreadable=error.strerror)
+    return model_files.scan(own, [_in_reach(account, path) for path in outside], read_contents=read_contents)
 
 
 def folder(server: ServerProcess | None, model: str) -> Path:

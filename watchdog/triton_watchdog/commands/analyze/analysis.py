@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import isclose
 
@@ -45,11 +45,6 @@ def format_moment(time: float) -> str:
     if time < EARLIEST_DATE:
         return f"{format_duration(time)} on its clock"
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"
-
-
-def without_time_left(report: SeriesReport) -> SeriesReport:
-    """For a process that no longer runs."""
-    return replace(report, seconds_to_limit=None, seconds_to_limit_range=None, recent_seconds_to_limit=None)
 
 
 def timed(traces: Sequence[Trace], reports: Sequence[SeriesReport]) -> list[SeriesReport]:

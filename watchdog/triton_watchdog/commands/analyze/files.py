@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from triton_watchdog.accounting.time_left import without_time_left
 from triton_watchdog.commands.analyze.analysis import (
     TIME_LEFT,
     USUAL_CONFIRM_AFTER,
@@ -14,7 +15,6 @@ from triton_watchdog.commands.analyze.analysis import (
     fit_confirm_after,
     format_moment,
     timed,
-    without_time_left,
 )
 from triton_watchdog.commands.analyze.crashes import crash_finding
 from triton_watchdog.commands.analyze.jumps import jump_finding

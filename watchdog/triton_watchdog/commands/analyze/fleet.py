@@ -11,13 +11,13 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from triton_watchdog.accounting.time_left import without_time_left
 from triton_watchdog.commands.analyze.analysis import (
     USUAL_CONFIRM_AFTER,
     Analysis,
     fit_confirm_after,
     format_moment,
     timed,
-    without_time_left,
 )
 from triton_watchdog.commands.analyze.replicas import PodSeries, merge_replicas
 from triton_watchdog.config.analyze import AnalyzeSettings
@@ -123,7 +123,11 @@ def _analyze_pod(settings: AnalyzeSettings, window: Window, pod: Pod) -> _PodRes
         for trace, report in zip(traces, reports, strict=True):
             named = _named(trace, pod)
             report, stalls = replace(report, name=named.name), trace_stalls(named, confirm_after)
-            series.append(PodSeries(pod.name, trace.name, report, confirm_after, stalls))
+            series.append(
+                PodSeries(
+                    pod.name, trace.name, report, confirm_after, stalls, first_seen=float(trace.time[0])
+                )
+            )
     return _PodResult(pod, tuple(series), tuple(prometheus.warnings)[:MAX_WARNINGS])
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from triton_watchdog.commands.analyze.analysis import format_moment
-from triton_watchdog.core.findings import SEVERITY_RANK, Finding
+from triton_watchdog.core.findings import SEVERITY_RANK, Deploy, Finding
 from triton_watchdog.core.units import format_duration
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import first_few
+from triton_watchdog.explain import rollback
 from triton_watchdog.explain.memory import memory_findings
 from triton_watchdog.readers.prometheus.discovery import PodName
 
@@ -28,6 +29,7 @@ class PodSeries:
     confirm_after: float
     stalls: Sequence[Finding] = ()
     is_gone: bool = False
+    first_seen: float = 0
 
     @property
     def urgency(self) -> tuple[bool, bool, float, float, str]:
@@ -55,8 +57,57 @@ def merge_replicas(all_series: Sequence[PodSeries]) -> tuple[tuple[Finding, ...]
     for series in all_series:
         replicas[workload(series.pod)].add(series.pod)
     merged = [_merge(key, members, len(replicas[str(key[0])])) for key, members in alike.items()]
+    merged = [
+        (_with_revision(finding, members, all_series), row)
+        for (finding, row), members in zip(merged, alike.values(), strict=True)
+    ]
     merged.sort(key=lambda pair: _time_left(pair[0]))
     return tuple(finding for finding, _ in merged), tuple(row for _, row in merged)
+
+
+def _with_revision(
+    finding: Finding, members: list[tuple[PodSeries, Finding]], all_series: Sequence[PodSeries]
+) -> Finding:
+    """Names the first revision of a Deployment that leaks, if the one before it ran for long enough and did not."""
+    lead = members[0][0]
+    revisions: dict[str, list[PodSeries]] = defaultdict(list)
+    for one in sorted(all_series, key=lambda one: one.first_seen):
+        if (workload(one.pod), _place(one.holder)) == (workload(lead.pod), _place(lead.holder)):
+            revisions[_revision(one.pod)].append(one)
+    names = list(revisions)
+    waits = {
+        name: [wait for one in pods if (wait := _time_to_verdict(one))] for name, pods in revisions.items()
+    }
+    first = names.index(_revision(lead.pod))
+    while first and waits[names[first - 1]]:
+        first -= 1
+    if finding.kind != "leak" or not first or "" in names or not waits[names[first]]:
+        return finding
+    watched = max((one.report.last_seen or 0) - one.first_seen for one in revisions[names[first - 1]])
+    if watched < min(waits[names[first]]):
+        return finding
+    deploy = Deploy(
+        finding.suspect, names[first], names[first - 1], revisions[names[first]][0].first_seen, "revision"
+    )
+    return replace(
+        finding,
+        summary=f"{finding.summary} It has leaked since {rollback.loaded(deploy)}. {rollback.before(deploy)}",
+        remedy=f"Roll back to the pods whose `pod-template-hash` is {deploy.previous_version}. "
+        f"Until then: {finding.remedy}",
+        deploy=deploy,
+    )
+
+
+def _revision(pod: PodName) -> str:
+    """Only a Deployment's pods have it in their names."""
+    suffix = _REPLICA_SUFFIX.search(pod.pod) if pod.is_pod else None
+    return suffix[0][1:].rpartition("-")[0] if suffix else ""
+
+
+def _time_to_verdict(series: PodSeries) -> float | None:
+    return next(
+        (event.time - series.first_seen for event in series.report.events if event.verdict == "leak"), None
+    )
 
 
 def _time_left(finding: Finding) -> tuple[float, int]:

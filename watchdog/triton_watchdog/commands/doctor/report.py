@@ -15,6 +15,7 @@ from triton_watchdog.commands.doctor.checks import (
     source_checks,
     with_findings,
 )
+from triton_watchdog.commands.doctor.fit import fit_checks
 from triton_watchdog.config.daemon import DoctorSettings
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
@@ -72,6 +73,7 @@ def examine(settings: DoctorSettings, log: str | None, *, test_alert: bool) -> D
         checks = [Check("triton", "note", f"No server at {settings.triton_url}, so only files were checked.")]
     if settings.model_repository:
         checks.append(repository_check(repository))
+        checks += fit_checks(settings.model_repository, repository, pipeline.account)
     if log:
         checks.append(log_check(from_log))
     return DoctorReport(

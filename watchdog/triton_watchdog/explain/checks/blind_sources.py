@@ -20,6 +20,7 @@ _SOURCES = {
     ),
     "resources": ("The count of open files, threads and mappings", "A leak of those would not be seen."),
     "model_sizes": ("The size of the models' files", "Their costs cannot be estimated."),
+    "model_digests": ("The models' files", "A deploy that changes only those may not be seen."),
     "disk_configs": ("The model repository", "A failed start cannot be traced to a model's config."),
 }
 NO_GPU = Finding(
