@@ -15,8 +15,9 @@ import urllib3
 
 from tests.support.browser import Tab, chromium
 from tests.support.daemon import Daemon, command
+from tests.support.kubernetes import kustomize
 from tests.support.models import leaking, plain
-from tests.support.monitoring import DEPLOY, Monitoring, Programs, kustomize
+from tests.support.monitoring import DEPLOY, Monitoring, Programs
 from tests.support.needs import ROOT
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import EXPLICIT, Triton

@@ -1,13 +1,19 @@
 """The manifests, against a real kube-apiserver."""
 
 import shutil
+import subprocess
+import sys
 import uuid
+from importlib.metadata import version
 
 import pytest
 import yaml
 
 from tests.support.daemon import command
-from tests.support.monitoring import DEPLOY, documented_yaml, kubernetes_api, kustomize, output_of
+from tests.support.kubernetes import example_chart, kubernetes_api, kustomize, pod_of
+from tests.support.monitoring import DEPLOY, documented_yaml
+from tests.support.needs import program
+from triton_watchdog.config.daemon import Settings
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("kubernetes")]
 
@@ -23,8 +29,8 @@ RESTRICTED = {
 
 @pytest.fixture(scope="module")
 def create(tmp_path_factory):
-    with kubernetes_api(tmp_path_factory.mktemp("kubernetes")) as create:
-        yield create
+    with kubernetes_api(tmp_path_factory.mktemp("kubernetes")) as api:
+        yield api.create
 
 
 @pytest.fixture
@@ -34,22 +40,12 @@ def apply(create):
         name = uuid.uuid4().hex
         metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": pod_security}}
         assert create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}).status == 201
-        pods = [pod_of(one) for one in documents if one["kind"] == "Deployment"]
+        pods = [pod_of(one) for one in documents if one["kind"] in ("Deployment", "StatefulSet")]
         replies = [create(one, name) for one in (*documents, *pods)]
         refusals = [reply.json()["message"] for reply in replies if reply.status != 201]
         return refusals + [reply.headers["Warning"] for reply in replies if "Warning" in reply.headers]
 
     return apply
-
-
-def pod_of(deployment):
-    template = deployment["spec"]["template"]
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        **template,
-        "metadata": {"name": "pod", **template["metadata"]},
-    }
 
 
 def deployment(*containers, **pod):
@@ -73,7 +69,7 @@ def with_sidecar(folder, original, patch=None):
     kustomization = {"resources": ["original.yaml"], "components": ["sidecar"]}
     kustomization["patches"] = [{"patch": patch, "target": {"kind": "Deployment"}}] if patch else []
     (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
-    return kustomize(folder)["Deployment"]
+    return kustomize(folder)[original["kind"]]
 
 
 def shm_volume(container):
@@ -122,8 +118,9 @@ def test_the_server_would_notice_a_mistake(apply):
             {"name": "server", "volumeMounts": [{"name": "shared", "mountPath": "/dev/shm"}]},
             volumes=[{"name": "shared", "emptyDir": {"medium": "Memory"}}],
         ),
+        deployment({"name": "server"}) | {"kind": "StatefulSet"},
     ],
-    ids=["bare", "other containers", "its own shm"],
+    ids=["bare", "other containers", "its own shm", "a StatefulSet"],
 )
 def test_the_component_fits_an_existing_deployment(apply, tmp_path, original):
     built = with_sidecar(tmp_path, original)
@@ -157,7 +154,7 @@ def test_the_sidecar_takes_nothing_from_triton(apply, create, tmp_path):
     assert create(pod_of(built), "kube-system").json()["status"]["qosClass"] == "Guaranteed"
     (sidecar,) = pod_of(built)["spec"]["initContainers"]
     assert sidecar["restartPolicy"] == "Always"
-    assert not {"readinessProbe", "startupProbe"} & set(sidecar)
+    assert not {"readinessProbe", "startupProbe", "livenessProbe"} & set(sidecar)
     assert set(sidecar["resources"]["limits"]) == {"cpu", "memory"}
 
 
@@ -169,16 +166,25 @@ def test_the_pod_monitor_selects_the_sidecars_port():
     assert [endpoint["port"] for endpoint in monitor["podMetricsEndpoints"]] == ports
 
 
-def test_the_prometheus_rule_is_current():
+def test_the_generated_files_are_current(tmp_path):
+    program("helm")
+    copy = shutil.copytree(DEPLOY, tmp_path / "deploy")
+    subprocess.run([sys.executable, copy / "kubernetes/generate.py"], check=True)
+    for file in copy.rglob("*.yaml"):
+        assert file.read_text() == (DEPLOY / file.relative_to(copy)).read_text(), (
+            "run deploy/kubernetes/generate.py"
+        )
     rules = yaml.safe_load((DEPLOY / "prometheus/rules.yaml").read_text())
-    assert kustomize(EXAMPLE)["PrometheusRule"]["spec"] == rules, (
-        "run deploy/kubernetes/monitoring/wrap-rules"
-    )
+    assert kustomize(EXAMPLE)["PrometheusRule"]["spec"] == rules
 
 
 @pytest.mark.parametrize(
     ("heading", "pod_security"),
-    [("More permissions", "privileged"), ("Watching a client from its own pod", "baseline")],
+    [
+        ("More permissions", "privileged"),
+        ("OpenShift", "baseline"),
+        ("Watching a client from its own pod", "baseline"),
+    ],
 )
 def test_the_documented_patches_are_accepted(apply, tmp_path, heading, pod_security):
     original = deployment({"name": "main"})
@@ -187,26 +193,82 @@ def test_the_documented_patches_are_accepted(apply, tmp_path, heading, pod_secur
     assert apply([built], pod_security) == []
 
 
-def test_the_documented_liveness_probe_is_accepted(apply):
-    assert (
-        apply([deployment({"name": "triton", **yaml.safe_load(documented_yaml("Restarting Triton"))})]) == []
-    )
+EVERYTHING = {
+    "heap": True,
+    "gpu": "nri",
+    "state": {"claim": "records"},
+    "actions": {
+        "allowModels": ["a*", "b"],
+        "recycleOnLeak": True,
+        "sleepIdleAfter": "2h",
+        "restartTriton": True,
+    },
+    "sinks": {"alertmanagerUrls": ["http://a:9093", "http://b:9093"]},
+    "monitoring": {"enabled": True, "labels": {"release": "stack"}},
+    "settings": {
+        "confirm_after": "1h",
+        "max-actions-per-day": 4,
+        "memory_limit": 20_000_000_000,
+        "dry_run": True,
+    },
+}
+OPENSHIFT = "--api-versions=security.openshift.io/v1"
+VARIANTS = {
+    "default": {},
+    "bare": {
+        "triton-watchdog": {"probe": False, "gpu": "none", "models": {"volume": ""}, "sinks": {"secret": ""}}
+    },
+    "heap alone": {"triton-watchdog": {"probe": False, "heap": True}},
+    "everything": {"triton-watchdog": EVERYTHING},
+    "StatefulSet": {"kind": "StatefulSet", "triton-watchdog": {"state": {"claimTemplate": True}}},
+}
 
 
-def test_the_documented_helm_lines_give_the_components_pod(apply, tmp_path):
-    original = deployment({"name": "server"})
-    chart = tmp_path / "chart"
-    (chart / "templates").mkdir(parents=True)
-    shutil.copy(DEPLOY / "kubernetes/sidecar/sidecar.yaml", chart / "triton-watchdog.yaml")
-    (chart / "Chart.yaml").write_text("{apiVersion: v2, name: models, version: 1.0.0}")
-    (chart / "values.yaml").write_text("watchdogImage: triton-watchdog")
-    head = yaml.safe_dump({**original, "spec": {"selector": original["spec"]["selector"]}})
-    lines = (
-        documented_yaml("Helm")
-        .replace("# your labels", "app: models")
-        .replace("# your settings", "image: image")
+@pytest.mark.parametrize("flags", [(), (OPENSHIFT,)], ids=["Kubernetes", "OpenShift"])
+@pytest.mark.parametrize("values", VARIANTS.values(), ids=VARIANTS)
+def test_every_variant_of_the_chart_is_accepted_under_restricted(apply, values, flags):
+    built = example_chart(values, *flags)
+    assert apply([one for kind, one in built.items() if kind not in OPERATOR_KINDS], "restricted") == []
+    assert any(key in str(built) for key in ("runAsUser", "runAsGroup", "fsGroup")) != bool(flags)
+
+
+def test_the_pod_that_kserve_would_make_is_accepted_under_restricted(apply):
+    built = example_chart(
+        {"storageUri": "s3://bucket/models", "triton-watchdog": EVERYTHING}, "-f", "kserve.yaml"
     )
-    (chart / "templates/deployment.yaml").write_text(head + lines)
-    rendered = yaml.safe_load(output_of("helm", "template", chart))
-    assert rendered == with_sidecar(tmp_path, original)
-    assert apply([rendered]) == []
+    runtime, predictor = built["ServingRuntime"]["spec"], built["InferenceService"]["spec"]["predictor"]
+    # KServe takes the containers and volumes from the runtime, and the rest from the predictor.
+    pod = {key: value for key, value in predictor.items() if key not in ("model", "minReplicas")}
+    made = deployment(*runtime["containers"], volumes=runtime["volumes"], **pod)
+    assert apply([made, built["ConfigMap"]], "restricted") == []
+    assert runtime["containers"][0]["name"] == "kserve-container"
+    assert "--http-port=8080" in runtime["containers"][0]["args"]
+    assert built["ConfigMap"]["data"]["TRITON_WATCHDOG_TRITON_URL"].endswith(":8080")
+
+
+def test_the_charts_values_become_settings(monkeypatch):
+    for name, value in example_chart({"triton-watchdog": EVERYTHING})["ConfigMap"]["data"].items():
+        monkeypatch.setenv(name, value)
+    settings = Settings()
+    assert (settings.allow_model, settings.recycle_on_leak, settings.sleep_idle_after) == (
+        ("a*", "b"),
+        True,
+        7200,
+    )
+    assert (settings.confirm_after, settings.max_actions_per_day, settings.memory_limit) == (3600, 4, 2e10)
+    assert settings.dry_run and len(settings.alertmanager_url) == 2
+
+
+def test_the_chart_refuses_a_misspelt_value():
+    with pytest.raises(AssertionError, match="recycleOnLeek"):
+        example_chart({"triton-watchdog": {"actions": {"recycleOnLeek": True}}})
+
+
+def test_the_documented_liveness_probe_is_the_charts():
+    (triton,) = pod_of(example_chart({"triton-watchdog": EVERYTHING})["Deployment"])["spec"]["containers"]
+    assert yaml.safe_load(documented_yaml("Restarting Triton")).items() <= triton.items()
+
+
+def test_the_charts_have_the_packages_version():
+    for chart in (DEPLOY / "helm").glob("*/Chart.yaml"):
+        assert yaml.safe_load(chart.read_text())["version"] == version("triton-watchdog")

@@ -1,12 +1,19 @@
 """GPU leaks, through the real NVML binding and a fake driver."""
 
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
+import urllib3
 
 from tests.support.daemon import Daemon, command
 from tests.support.fake_nvml import FakeGpu, FakeNvml
-from tests.support.models import Model, plain
+from tests.support.models import LLMAPI_INPUT, Model, plain
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import Triton
+from tests.support.waiting import wait_for
 from triton_watchdog.core.units import GIB, MIB
 
 pytestmark = pytest.mark.e2e
@@ -49,6 +56,47 @@ def test_a_per_request_leak_is_found_and_attributed_with_and_without_process_fig
         assert shown.returncode == 1
         assert "Leak in model `vision` (GPU 0 memory)" in shown.stdout
         assert 'kind="leak"' in daemon.metrics()
+
+
+@contextmanager
+def with_gpu_metrics(triton, nvml):
+    """Triton's metrics page, with the lines that DCGM would add on a GPU."""
+
+    class Page(BaseHTTPRequestHandler):
+        def do_GET(self):
+            used = sum(int(wait_for(file.read_text, every=0.01)) for file in nvml.allocations.iterdir())
+            page = urllib3.request("GET", triton.metrics_url).data.decode()
+            for name, size in (("used", used), ("total", 24 * GIB)):
+                page += f'nv_gpu_memory_{name}_bytes{{gpu_uuid="GPU-a"}} {size}\n'
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(page.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/metrics"
+        finally:
+            server.shutdown()
+
+
+def test_a_sidecar_with_no_driver_names_the_model_from_tritons_own_totals(tmp_path):
+    nvml = FakeNvml(tmp_path)
+    leaks, *others = models(nvml)
+    pod = {"KUBERNETES_SERVICE_HOST": "kubernetes.invalid", "NVIDIA_VISIBLE_DEVICES": "all"}
+    with (
+        Triton(tmp_path, [replace(leaks, config=LLMAPI_INPUT), *others]) as triton,
+        with_gpu_metrics(triton, nvml) as url,
+        Daemon(tmp_path, "--triton-metrics-url", url, triton=triton, env=pod) as daemon,
+        Traffic(triton, TRAFFIC),
+    ):
+        leak = daemon.finding("leak", suspect="vision", driver="requests")
+        assert leak["series"] == ["gpu/GPU-a"] and "other programs" not in leak["summary"]
+        assert daemon.series("gpu/GPU-a")["bytes_per_request"] == pytest.approx(MIB, rel=0.25)
+        assert leak["seconds_to_limit"] and "24 GiB" in leak["summary"]
+        (blind,) = daemon.findings(id="blind_source:nvml", severity="info")
+        assert "runtimeClassName" in blind["remedy"] and "set NVIDIA_VISIBLE" not in blind["remedy"]
+        assert [one["id"] for one in daemon.alerts()] == [leak["id"]]
 
 
 def test_another_tenants_growth_is_not_tritons_leak_and_asks_for_no_restart(tmp_path):

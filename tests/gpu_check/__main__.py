@@ -10,7 +10,11 @@ from pathlib import Path
 
 from tests.gpu_check import nvml_replies, server
 from tests.support.daemon import Daemon
+from triton_watchdog.commands.demo.models import Model
 from triton_watchdog.commands.demo.ports import Port
+from triton_watchdog.commands.demo.server import Server
+from triton_watchdog.commands.demo.traffic import Load, Traffic
+from triton_watchdog.commands.demo.wheels import TritonUnavailable
 from triton_watchdog.core.units import format_size
 
 TOLERANCE = 0.2
@@ -41,6 +45,29 @@ def compare(what, series, measured, true):
     assert series.startswith("gpu/") and abs(measured / true - 1) <= TOLERANCE, f"{what} is wrong"
 
 
+def leak_in_a_real_triton():
+    setup = f"import runpy; self.cuda = runpy.run_path({server.__file__!r})['Cuda']()"
+    leak, on_gpu = f"self.cuda.allocate({server.LEAKED_PER_REQUEST})", "instance_group [{ kind: KIND_MODEL }]"
+    models = [Model("leak", leak, setup, on_gpu), Model("healthy")]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpu-check-")))
+        try:
+            triton = stack.enter_context(Server(folder, models))
+        except TritonUnavailable as error:
+            print(f"NOT CHECKED: a real Triton, since {error}")
+            return
+        urls = ["--triton-url", triton.url, "--triton-metrics-url", triton.metrics_url]
+        daemon = stack.enter_context(Daemon(folder, *urls))
+        stack.enter_context(Traffic(triton.url, {"leak": Load(5, busy=7, pause=5), "healthy": Load(5)}))
+        compare_leak(daemon, "In a real Triton, the leak")
+
+
+def compare_leak(daemon, what):
+    series = daemon.finding("leak", SECONDS_EACH, suspect="leak", driver="requests")["series"][0]
+    each = daemon.series(series)["bytes_per_request"]
+    compare(f"{what} for each request", series, each, server.LEAKED_PER_REQUEST)
+
+
 def main(folder):
     try:
         replies = {"idle": nvml_replies.record()}
@@ -59,13 +86,8 @@ def main(folder):
             )
             assert not daemon.findings("leak"), "the pool was called a leak"
         with watched("leak") as (daemon, _):
-            series = daemon.finding("leak", SECONDS_EACH, suspect="leak", driver="requests")["series"][0]
-            compare(
-                "The leak for each request",
-                series,
-                daemon.series(series)["bytes_per_request"],
-                server.LEAKED_PER_REQUEST,
-            )
+            compare_leak(daemon, "The leak")
+        leak_in_a_real_triton()
     except AssertionError as failure:
         print(f"FAIL: {failure}")
         return 1

@@ -19,12 +19,12 @@ TICKS_PER_SECOND = 5
 
 class Cuda:
     def __init__(self):
-        self._driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        self._driver, self._context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         self._call("cuInit", 0)
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self._call("cuCtxSetCurrent", context)
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), 0)
 
     def allocate(self, size):
+        self._call("cuCtxSetCurrent", self._context)  # Triton may call from another thread
         self._call("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(size))
 
     def _call(self, name, *arguments):

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import urllib3
 
 from tests.support.daemon import Daemon
-from tests.support.models import Model, plain
+from tests.support.models import LLMAPI_INPUT, Model, plain
 from tests.support.pytriton import pytriton
 from tests.support.traffic import Traffic
 from tests.support.triton import Triton
@@ -119,6 +120,7 @@ class LikeVllm(Model):
     """As vLLM's backend does, it hands each request to its engine and returns, and counts tokens."""
 
     hang_file: str = ""
+    metric: str = "vllm:generation_tokens_total"
 
     def write(self, repository, version=1):
         super().write(repository, version)
@@ -128,7 +130,7 @@ import triton_python_backend_utils as pb_utils
 
 class TritonPythonModel:
     def initialize(self, args):
-        self.family = pb_utils.MetricFamily("vllm:generation_tokens_total", "", pb_utils.MetricFamily.COUNTER)
+        self.family = pb_utils.MetricFamily({self.metric!r}, "", pb_utils.MetricFamily.COUNTER)
         self.tokens = self.family.Metric(labels={{"model": args["model_name"], "version": "1"}})
         self.waiting = []
 
@@ -142,13 +144,18 @@ class TritonPythonModel:
 """)
 
 
-def test_a_hung_llm_engine_is_a_stall_and_not_a_leak(tmp_path):
+@pytest.mark.parametrize(
+    ("engine", "kind"),
+    [({}, "model_stalled"), ({"metric": "of_no_use", "config": LLMAPI_INPUT}, "leak_or_hang")],
+    ids=["vLLM", "the LLM API"],
+)
+def test_a_hung_llm_engine_is_not_called_a_leak(tmp_path, engine, kind):
     import numpy as np
     from tritonclient import grpc
 
     hang = tmp_path / "hang"
     with (
-        Triton(tmp_path, [LikeVllm("llm", responses=1, hang_file=str(hang))]) as triton,
+        Triton(tmp_path, [LikeVllm("llm", responses=1, hang_file=str(hang), **engine)]) as triton,
         Daemon(tmp_path, triton=triton) as daemon,
         closing(grpc.InferenceServerClient(triton.grpc_address)) as client,
     ):
@@ -169,7 +176,7 @@ def test_a_hung_llm_engine_is_a_stall_and_not_a_leak(tmp_path):
             send_until(lambda: model()["requests"] >= 20, "healthy traffic")
             assert model()["pending"] < 5
             hang.touch()
-            stall = send_until(lambda: daemon.findings("model_stalled"), "the stall")[0]
+            stall = send_until(lambda: daemon.findings(kind), "the hang")[0]
             assert stall["suspect"] == "llm"
             send_until(lambda: daemon.series("host/model/llm")["verdict"] in ("leak", "backlog"), "a verdict")
             assert not daemon.findings("leak")
@@ -212,3 +219,11 @@ def test_a_server_with_its_http_api_off_is_watched_through_its_metrics(tmp_path)
         seen = look(triton)
         assert seen.host.server.pid == triton.pid
         assert [(gap.name, "--allow-http=true" in gap.fix) for gap in seen.triton.gaps] == [("http", True)]
+
+
+def test_abbreviated_flags_are_read_as_triton_reads_them(tmp_path):
+    args = ["--model-control=explicit", "--load-m", "*", "--strict-r=false"]
+    with Triton(tmp_path, [plain("one")], args=args) as triton:
+        server = look(triton).host.server
+        assert (server.control_mode, server.strict_readiness) == ("explicit", False)
+        assert urllib3.request("POST", f"{triton.url}/v2/repository/models/one/load").status == 200

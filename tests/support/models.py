@@ -47,3 +47,9 @@ class _Ensemble(Model):
         )
         schedule = f"ensemble_scheduling {{ step [{steps}] }}"
         return "\n".join(['platform: "ensemble"', self.tensors_text(), schedule, self.config, ""])
+
+
+# By such an input TensorRT-LLM's successor is known.
+LLMAPI_INPUT = (
+    'input [{ name: "sampling_param_temperature", data_type: TYPE_FP32, dims: [1], optional: true }]'
+)

@@ -1,12 +1,10 @@
 """The shipped deployment files, and the real programs that read them."""
 
-import json
 import os
 import re
 import subprocess
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
-import trustme
 import urllib3
 import yaml
 
@@ -24,11 +22,6 @@ def output_of(name, *arguments, **options):
     result = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True, **options)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
-
-
-def kustomize(folder):
-    """The objects that it builds, by kind."""
-    return {one["kind"]: one for one in yaml.safe_load_all(output_of("kustomize", "build", folder))}
 
 
 def documented_yaml(heading):
@@ -104,51 +97,3 @@ class Monitoring:
 
     def alerts(self):
         return urllib3.request("GET", f"{self._alertmanager}/api/v2/alerts", timeout=60).json()
-
-
-@contextmanager
-def kubernetes_api(folder):
-    """A kube-apiserver with no nodes. Yields a function that posts an object and returns the reply."""
-    authority = trustme.CA()
-    certificate = authority.issue_cert("127.0.0.1")
-    key, pem, tokens = folder / "key.pem", folder / "certificate.pem", folder / "tokens.csv"
-    certificate.private_key_pem.write_to_path(key)
-    certificate.cert_chain_pems[0].write_to_path(pem)
-    tokens.write_text("test-token,test,1,system:masters\n")
-    headers = {"Authorization": "Bearer test-token", "Content-Type": "application/json"}
-    client = urllib3.PoolManager(
-        headers=headers, ca_cert_data=authority.cert_pem.bytes().decode(), timeout=60
-    )
-    with Programs(folder) as programs:
-        etcd, peer = (f"http://{programs.port().address}" for _ in range(2))
-        command = [program("etcd"), f"--data-dir={folder / 'etcd'}", f"--initial-cluster=default={peer}"]
-        command += [f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}"]
-        command += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
-        programs.start("etcd", command, f"{etcd}/health")
-        port = programs.port()
-        command = [
-            program("kube-apiserver"),
-            f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--secure-port={port.number}",
-            f"--tls-cert-file={pem}",
-            f"--tls-private-key-file={key}",
-            f"--token-auth-file={tokens}",
-            f"--service-account-key-file={key}",
-            f"--service-account-signing-key-file={key}",
-            "--service-account-issuer=test",
-            "--service-cluster-ip-range=10.96.0.0/24",
-            "--disable-admission-plugins=ServiceAccount",  # no controller here makes the default account
-        ]
-        programs.start("kube-apiserver", command, f"https://{port.address}/readyz", client=client)
-
-        def create(document, namespace=None):
-            version = document["apiVersion"]
-            path = f"{'apis' if '/' in version else 'api'}/{version}"
-            path += f"/namespaces/{namespace}" if namespace else ""
-            url = f"https://{port.address}/{path}/{document['kind'].lower()}s?fieldValidation=Strict"
-            return client.request("POST", url, body=json.dumps(document))
-
-        yield create

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import structlog
@@ -27,6 +28,7 @@ from triton_watchdog.web.server import WebServer
 SAVE_EVERY = 25  # seconds; a crash may lose at most a minute
 STALLED_AFTER_INTERVALS = 5
 MIN_STALLED_AFTER = 30  # seconds
+HEARTBEAT_SECONDS = 30
 STOP_TIMEOUT = 0.8  # seconds for each part to stop; all must fit in five
 WATCHING = "watching the server"
 
@@ -34,7 +36,7 @@ log = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, bad_settings: Sequence[str] = ()) -> None:
         self._settings = settings
         self._report = DaemonReport(settings.name, (), ())
         self._web = WebServer(settings.address, self, settings.runbook_url, settings.expose_page)
@@ -50,17 +52,20 @@ class Daemon:
         self._snapshot = SnapshotWriter(self._store, settings)
         self._errors = Faults()
         self._shown_errors: dict[str, Finding] = {}
-        self._own_findings: dict[str, list[Finding]] = {}
+        self._own_findings: dict[str, list[Finding]] = {"settings": _setting_findings(bad_settings)}
         self._cycling = threading.Lock()
         self._finished_at, self._saved_at = time.monotonic(), -math.inf
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, heartbeat: Callable[[], None] = lambda: None) -> None:
+        """`heartbeat` is called every few seconds, unless sampling has stalled."""
         settings = self._settings
         listen = f"{settings.listen.rpartition(':')[0]}:{self._web.port}"
         log.info("started", server=settings.name, triton=settings.triton_url, listen=listen)
         for part in (self._notifier, self._actions, self._schedule, self._web):
             part.start()
-        while not stop.wait(settings.interval / 2):
+        while not stop.wait(min(settings.interval / 2, HEARTBEAT_SECONDS)):
+            if not self.stalled():
+                heartbeat()
             self._schedule.run_if_overdue()
         self._stop()
 
@@ -159,6 +164,18 @@ class Daemon:
         self._web.stop()
         self._store.close()
         log.info("stopped")
+
+
+def _setting_findings(errors: Sequence[str]) -> list[Finding]:
+    if not errors:
+        return []
+    summary = (
+        f"The watchdog has a bad setting, so it takes no action and uses the default: {'; '.join(errors)}"
+    )
+    remedy = (
+        "Correct it in the ConfigMap or the Secret, which the running pod follows, or in the pod's variables."
+    )
+    return [Finding("bad_setting", "bad_setting", "warning", summary, remedy)]
 
 
 def _log_changes(before: tuple[Finding, ...], after: tuple[Finding, ...]) -> bool:

@@ -18,6 +18,7 @@ images:
 
 configMapGenerator:
   - name: triton-watchdog
+    options: {disableNameSuffixHash: true} # a change then reaches the running pods
     literals:
       - TRITON_WATCHDOG_CONFIRM_AFTER=30m # any setting goes here
 

@@ -17,6 +17,7 @@ from triton_watchdog.core.words import one_line
 COMMANDS = {
     "demo": "demo.command",
     "run": "run",
+    "sidecar": "sidecar",
     "status": "status",
     "silence": "silence",
     "bundle": "bundle",

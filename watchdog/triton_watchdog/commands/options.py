@@ -11,7 +11,8 @@ from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
 from triton_watchdog.config.fields import Section, flag_name
-from triton_watchdog.config.load import load, variable_name
+from triton_watchdog.config.load import config_file, load
+from triton_watchdog.config.variables import read_variables
 from triton_watchdog.core.errors import UserError
 
 Command = Callable[..., int]
@@ -30,8 +31,8 @@ def with_settings(kind: type[Section]) -> Callable[[Command], Command]:
             flags = {
                 key: value for key, value in values.items() if source(key) is ParameterSource.COMMANDLINE
             }
-            variable = os.environ.get(variable_name("config"))
-            return command(load(kind, flags, config or (Path(variable) if variable else None)), **arguments)
+            os.environ.update(read_variables())
+            return command(load(kind, flags, config or config_file()), **arguments)
 
         decorated: Command = with_loaded
         for key, field in reversed(kind.model_fields.items()):

@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import click
 
@@ -17,6 +19,12 @@ STOP_SECONDS = 4
 @with_settings(Settings)
 def run(settings: Settings) -> int:
     """Watch a Triton server. Beside a default one it needs no setting."""
+    serve(settings)
+
+
+def serve(
+    settings: Settings, bad_settings: Sequence[str] = (), heartbeat: Callable[[], None] = lambda: None
+) -> NoReturn:
     stop = threading.Event()
 
     def ask_to_stop(_signal: int, _frame: object) -> None:
@@ -36,6 +44,6 @@ def run(settings: Settings) -> int:
 
     logs.configure(settings.log_level)
     signal.signal(signal.SIGHUP, lambda *_: log.info("SIGHUP is ignored; restart to apply new settings"))
-    Daemon(settings).run(stop)
+    Daemon(settings, bad_settings).run(stop, heartbeat)
     sys.stdout.flush()
     os._exit(0)  # APScheduler's pool would make the interpreter wait for a cycle that hangs

@@ -23,8 +23,19 @@ MAX_FILE_BYTES = 2**20
 KNOWN_KEYS = sorted({key for kind in (Settings, AnalyzeSettings, SoakSettings) for key in kind.model_fields})
 
 
+class BadSetting(UserError):
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key  # None if it is between several
+
+
 def variable_name(key: str) -> str:
     return ENV_PREFIX + key.upper()
+
+
+def config_file() -> Path | None:
+    name = os.environ.get(variable_name("config"))
+    return Path(name) if name else None
 
 
 def load(kind: type[S], flags: Mapping[str, Any], file: Path | None = None) -> S:
@@ -39,14 +50,14 @@ def load(kind: type[S], flags: Mapping[str, Any], file: Path | None = None) -> S
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ")
         if not first["loc"]:
-            raise UserError(problem) from None
+            raise BadSetting(problem) from None
         key = str(first["loc"][0])
         origin = flag_name(key)
         if key not in flags and key in from_file:
             origin = f"{key} in {file}"
         elif key not in flags and os.environ.get(variable_name(key)):
             origin = variable_name(key)
-        raise UserError(f"{origin}: {problem[0].lower()}{problem[1:]}") from None
+        raise BadSetting(f"{origin}: {problem[0].lower()}{problem[1:]}", key) from None
 
 
 def _read(file: Path) -> dict[str, Any]:

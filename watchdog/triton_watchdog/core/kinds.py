@@ -21,6 +21,7 @@ class Rules:
 
 KINDS = {
     "leak": Rules(about="growth", becomes=("instance_died", "server_died"), several="leaks under one limit"),
+    "leak_or_hang": Rules(about="growth", becomes=("instance_died", "server_died")),
     "running_out": Rules(
         about="growth", becomes=("leak", "server_died"), several="processes growing towards one limit"
     ),
@@ -44,6 +45,7 @@ KINDS = {
     "model_config": Rules(source="repository"),
     "advisory": Rules(source="triton"),
     "blind_source": Rules(),
+    "bad_setting": Rules(),
     "state_degraded": Rules(),
     "sink_failing": Rules(),
     "watchdog_error": Rules(),

@@ -184,6 +184,9 @@ class MetricsSample:
     wake_seconds: Mapping[str, float] = field(default_factory=dict)  # by model, from its stand-in
     load_seconds: Mapping[str, float] = field(default_factory=dict)  # by model; not in older releases
     custom: Mapping[str, set[str]] = field(default_factory=dict)  # models' own, with their labels' values
+    silent_engines: frozenset[str] = (
+        frozenset()
+    )  # models whose engine shows no progress, even when it is well
 
 
 @dataclass(frozen=True, slots=True)

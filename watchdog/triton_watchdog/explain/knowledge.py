@@ -11,7 +11,7 @@ from typing import Any
 from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.core.observation import ModelConfig, ServerProcess
 from triton_watchdog.core.words import listed, sentences
-from triton_watchdog.triton.model_config import LLM_BACKENDS, backend, instance_groups, traits
+from triton_watchdog.triton.model_config import instance_groups, instance_kinds, traits
 
 _CERTAINTY = {
     "reproduced": "",
@@ -71,11 +71,7 @@ class ServerFacts:
     @property
     def uses_gpu(self) -> bool:
         """Whether a model's config shows that it does. A Python model can also use one without saying so."""
-        return any(
-            backend(config) in LLM_BACKENDS
-            or any(group.get("kind") in ("KIND_GPU", "KIND_MODEL") for group in instance_groups(config))
-            for config in self.configs.values()
-        )
+        return any(instance_kinds(config) & {"KIND_GPU", "KIND_MODEL"} for config in self.configs.values())
 
     @property
     def is_pytriton(self) -> bool:

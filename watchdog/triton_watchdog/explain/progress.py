@@ -18,6 +18,7 @@ class Progress:
     def __init__(self) -> None:
         self._last: dict[str, _Progress] = {}
         self.stalls: list[Finding] = []
+        self.unseen: frozenset[str] = frozenset()  # models that could hang without a sign
 
     def update(self, account: Account, confirm_after: float, *, is_down: bool) -> None:
         metrics, now, last = account.observation.metrics, account.steady_time, {}
@@ -25,7 +26,7 @@ class Progress:
             self.stalls = []
         if is_down or account.triton.stats is None or metrics is None:
             return
-        self.stalls = []
+        self.stalls, self.unseen = [], metrics.silent_engines
         for model in account.statuses:
             if model.pending is None or model.state != "READY":
                 continue

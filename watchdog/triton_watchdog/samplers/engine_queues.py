@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from triton_watchdog.core.observation import Engine, Gap, MetricsSample, TritonSample
 from triton_watchdog.core.words import listed
+from triton_watchdog.triton.model_config import hands_requests_over, llm_engine
 
 LEAST_UNANSWERED = 5  # fewer may be invalid requests, which the engine refuses without doing any work
 
@@ -17,7 +18,7 @@ class EngineQueues:
         engines, pending, marks, hidden = {}, dict(metrics.pending or {}), {}, []
         for model, stats in (triton.stats or {}).items():
             engine = metrics.engines.get(model)
-            if engine is None and triton.configs.get(model, {}).get("backend") == "vllm":
+            if engine is None and hands_requests_over(triton.configs.get(model, {})):
                 engine = Engine(0, counts_on_arrival=True)
             if engine is None:
                 continue
@@ -36,14 +37,20 @@ class EngineQueues:
             pending[model] = pending.get(model, 0) + queued
         self._marks = marks
         if hidden:
-            triton = replace(triton, gaps=(*triton.gaps, _no_progress(hidden)))
-        return triton, replace(metrics, pending=pending or metrics.pending, engines=engines)
+            triton = replace(triton, gaps=(*triton.gaps, _no_progress(hidden, triton)))
+        return triton, replace(
+            metrics, pending=pending or metrics.pending, engines=engines, silent_engines=frozenset(hidden)
+        )
 
 
-def _no_progress(models: list[str]) -> Gap:
+def _no_progress(models: list[str], triton: TritonSample) -> Gap:
+    vllm = sorted(model for model in models if llm_engine(triton.configs.get(model, {})) != "llmapi")
+    fix = (
+        'Add parameters { key: "REPORT_CUSTOM_METRICS" value { string_value: "true" } } to the config.pbtxt of '
+        f"{listed(vllm)}, and leave disable_log_stats off in model.json."
+    )
     return Gap(
         "vllm_metrics",
-        f"vLLM reports no tokens for {listed(sorted(models))}, so its queue and a hung engine cannot be seen.",
-        'Add parameters { key: "REPORT_CUSTOM_METRICS" value { string_value: "true" } } to its config.pbtxt, '
-        "and leave disable_log_stats off in its model.json.",
+        f"The engine of {listed(sorted(models))} reports no tokens, so its hang cannot be told from a leak.",
+        fix if vllm else "TensorRT-LLM's LLM API has no metrics. Check from outside that it answers.",
     )

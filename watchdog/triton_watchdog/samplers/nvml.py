@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 import select
 import subprocess
 import sys
@@ -22,10 +23,6 @@ MAX_UNKILLABLE = 3
 TRANSLATES_PIDS = 565  # the first driver that gives PIDs and their memory in the caller's namespace
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
 
-_ABSENT_FIX = (
-    "Nothing, on a machine without a GPU. In a container, set NVIDIA_VISIBLE_DEVICES=all and "
-    "NVIDIA_DRIVER_CAPABILITIES=utility, and use the NVIDIA runtime."
-)
 _FAULT_FIX = (
     "Check nvidia-smi and the kernel log on the node. After a driver upgrade, reboot. "
     "If only containers lost their GPUs, as after `systemctl daemon-reload`, restart them."
@@ -97,7 +94,7 @@ class NvmlSampler(Sampler[GpuSample]):
             raise SourceError("The process that calls NVML crashed.", _FAULT_FIX) from None
         self._lacks_library = reply.get("no_library", False)
         if reply.get("absent"):
-            raise SourceError(f"{reply['error']}.", _ABSENT_FIX, "missing")
+            raise SourceError(f"{reply['error']}.", _how_to_get_the_driver(), "missing")
         if "error" in reply:
             raise SourceError(f"{reply['error']}.", _FAULT_FIX)
         return reply
@@ -117,6 +114,27 @@ class NvmlSampler(Sampler[GpuSample]):
                 gpus[f"index-{index}"] = _gpu(nameless[index] | {"uuid": f"index-{index}"})
         self._known = {uuid: gpu for uuid, gpu in gpus.items() if not uuid.startswith("index-")}
         return tuple(gpus.values())
+
+
+def _how_to_get_the_driver() -> str:
+    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    is_asked_for = os.environ.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+    if in_a_pod:
+        steps = (
+            "This cluster ignores NVIDIA_VISIBLE_DEVICES. Under GPU Operator, set the pod's runtimeClassName to "
+            "nvidia, or with its NRI plugin set the chart's gpu to nri. "
+            "GKE, Bottlerocket and AL2023 give a sidecar no GPU."
+            if is_asked_for
+            else "For each process's share, set NVIDIA_VISIBLE_DEVICES=all, or the chart's gpu to variable."
+        )
+        return f"Nothing, if each GPU's total from Triton's metrics is enough. {steps}"
+    steps = (
+        "In a container, use the NVIDIA runtime, with utility in NVIDIA_DRIVER_CAPABILITIES."
+        if is_asked_for
+        else "In a container, set NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility, "
+        "and use the NVIDIA runtime."
+    )
+    return f"Nothing, on a machine without a GPU. {steps}"
 
 
 def _library_loads() -> bool:

@@ -24,10 +24,9 @@ MAX_LINES = 30_000
 PENDING = "nv_inference_pending_request_count"
 GPU_USED, GPU_TOTAL = "nv_gpu_memory_used_bytes", "nv_gpu_memory_total_bytes"
 WAKE_SECONDS, LOAD_SECONDS = "triton_watchdog_stand_in_wake_seconds", "nv_model_load_duration_secs"
-VLLM_WAITING = "vllm:num_requests_waiting"
 VLLM_TOKENS = ("vllm:prompt_tokens_total", "vllm:generation_tokens_total")
 TRT_REQUESTS, TRT_GENERAL = "nv_trt_llm_request_metrics", "nv_trt_llm_general_metrics"
-_ENGINE_METRICS = (VLLM_WAITING, *VLLM_TOKENS, TRT_REQUESTS, TRT_GENERAL)
+_ENGINE_METRICS = (*VLLM_TOKENS, TRT_REQUESTS, TRT_GENERAL)
 SUCCESSES, FAILURES = "nv_inference_request_success", "nv_inference_request_failure"
 DURATION, EXECUTIONS = "nv_inference_request_duration_us", "nv_inference_exec_count"
 COMPUTE = "nv_inference_compute_infer_duration_us"
@@ -87,7 +86,7 @@ def parse_metrics(page: bytes) -> MetricsSample:
     }
     for model in values[VLLM_TOKENS[0]].keys() | values[VLLM_TOKENS[1]].keys():
         tokens = sum(values[name][model] for name in VLLM_TOKENS)
-        engines[model] = Engine(tokens, values[VLLM_WAITING][model], counts_on_arrival=True)
+        engines[model] = Engine(tokens, counts_on_arrival=True)
     pending, wakes, loads = (dict(values[name]) for name in (PENDING, WAKE_SECONDS, LOAD_SECONDS))
     return MetricsSample(pending or None, gpus, engines, wakes, loads, custom_metrics.on_page(page))
 

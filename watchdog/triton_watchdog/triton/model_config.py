@@ -12,7 +12,6 @@ _BACKENDS = {
     "tensorrt_plan": "tensorrt",
 }
 
-LLM_BACKENDS = ("tensorrtllm", "vllm")
 STAND_IN_PARAMETER = "triton_watchdog_sleep"
 
 
@@ -23,6 +22,21 @@ def section(config: ModelConfig, key: str) -> dict[str, Any]:
 
 def backend(config: ModelConfig) -> str:
     return str(config.get("backend") or _BACKENDS.get(str(config.get("platform")), ""))
+
+
+def llm_engine(config: ModelConfig) -> str | None:
+    """`llmapi` is TensorRT-LLM's successor: a Python model that claims the CPU, and is known by its inputs."""
+    if backend(config) in ("tensorrtllm", "vllm"):
+        return backend(config)
+    inputs = (str(one.get("name")) for one in config.get("input") or ())
+    is_llmapi = backend(config) == "python" and any(name.startswith("sampling_param_") for name in inputs)
+    return "llmapi" if is_llmapi else None
+
+
+def hands_requests_over(config: ModelConfig) -> bool:
+    """Triton then counts a success as soon as the engine has a request, and its queue is always empty."""
+    engine = llm_engine(config)
+    return engine == "vllm" or (engine == "llmapi" and "decoupled" in traits(config))
 
 
 def traits(config: ModelConfig) -> set[str]:
@@ -66,7 +80,9 @@ def instance_groups(config: ModelConfig) -> list[dict[str, Any]]:
 
 
 def instance_kinds(config: ModelConfig) -> set[str]:
-    return {group.get("kind", "KIND_AUTO") for group in config.get("instance_group", ())}
+    """An LLM engine runs on GPUs, whatever its config says."""
+    kinds = {group.get("kind", "KIND_AUTO") for group in instance_groups(config)}
+    return {"KIND_GPU"} if llm_engine(config) else kinds
 
 
 def instance_count(config: ModelConfig, visible_gpus: int = 1) -> int:

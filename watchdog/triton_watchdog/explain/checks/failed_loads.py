@@ -9,7 +9,7 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.words import listed, quoted, sentences
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.knowledge import ServerFacts
-from triton_watchdog.triton.model_config import LLM_BACKENDS, backend
+from triton_watchdog.triton.model_config import llm_engine
 
 MAX_REASON = 400
 
@@ -88,7 +88,7 @@ def _failure(model: str, reason: str, dependents: list[str], facts: ServerFacts)
         (cause for cause in _CAUSES if cause[0].search(reason)),
         (None, "", "Fix what Triton's reason names, then load it again."),
     )
-    has_kv_cache = backend(facts.configs.get(model, {})) in LLM_BACKENDS
+    has_kv_cache = bool(llm_engine(facts.configs.get(model, {})))
     lines = reason.replace("\\n", "\n").strip().splitlines() or [""]  # the log escapes line breaks
     short = " ".join(" ".join(lines).split())[:MAX_REASON]
     meaning = meaning or lines[0][:200].rstrip(".")

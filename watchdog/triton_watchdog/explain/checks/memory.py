@@ -8,7 +8,7 @@ from triton_watchdog.accounting.holders import holder
 from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.units import format_size
-from triton_watchdog.core.words import counted
+from triton_watchdog.core.words import counted, listed
 from triton_watchdog.explain.causes import by_cause, subject_of
 from triton_watchdog.explain.check import ServerState, ServerView
 from triton_watchdog.explain.memory import for_verdict
@@ -23,7 +23,31 @@ class Check:
 
     def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
         findings = _for_verdicts(view, server)
-        return findings + self._safety_net(view, server, findings)
+        findings += self._safety_net(view, server, findings)
+        return [_or_a_hang(one) if _may_be_a_hang(one, server) else one for one in findings]
+
+
+def _may_be_a_hang(finding: Finding, server: ServerState) -> bool:
+    """Requests that wait in a hung engine take host memory just as a leak for each request does."""
+    return (
+        finding.kind == "leak"
+        and finding.driver in (None, "requests")
+        and not holder(finding.series[0]).gpu
+        and bool(finding.bytes_per_hour)
+        and not server.progress.unseen.isdisjoint(finding.models)
+    )
+
+
+def _or_a_hang(leak: Finding) -> Finding:
+    return replace(
+        leak,
+        id=f"leak_or_hang:{leak.series[0]}",
+        kind="leak_or_hang",
+        summary=f"Host memory grows by {format_size(leak.bytes_per_hour or 0)}/h with requests to "
+        f"{listed(leak.models, 'or')}. The engine shows no progress, so they may be waiting in it.",
+        remedy="Send it a request. If no answer comes, it has hung: move traffic away and restart Triton. "
+        f"If one comes, this is a leak. {leak.remedy}",
+    )
 
 
 def _for_verdicts(view: ServerView, server: ServerState) -> list[Finding]:

@@ -1,0 +1,1 @@
+{{ include "triton-watchdog.objects" . }}
