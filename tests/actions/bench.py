@@ -58,7 +58,7 @@ class Bench:
         self.before_each_look = lambda: None
         self._store = Store(tmp_path / "state")
         self._sources = Sources(self.settings, SteadyClock())
-        self.account = stored_account(self._store, self.settings.memory_limit)
+        self.account = stored_account(self._store, self.settings)
         self.actor = ActionService(self.settings, self._store, self._look)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)

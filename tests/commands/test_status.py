@@ -25,7 +25,8 @@ def test_it_shows_costs_sleep_resources_incidents_and_silences():
         "INFO (last known) Retention",
         "stream python leak +2 GiB/h host 1 GiB 6 GiB 4 GiB measured",
         "GPU 2 GiB 3 GiB 0 B estimated",
-        "stream: kept by `self.seen`, at `1/model.py:41`",
+        "stream: 2 instances, each with 512 MiB of host memory and 1 GiB of GPU memory after loading",
+        "kept by `self.seen`, at `1/model.py:41`",
         "rare (asleep) onnxruntime",
         "rare: saves 900 MiB of host memory and 1 GiB of GPU memory, wakes in about 2.5 s",
         "Triton needs 9 GiB of host memory and 5 GiB of GPU memory.",
@@ -34,7 +35,7 @@ def test_it_shows_costs_sleep_resources_incidents_and_silences():
         "Silenced: stream, until 2026-06-04 20:26 UTC: fixing stream",
         "Nearest to its limit of open files: model/stream, 595 of 1,024",
     ):
-        assert words in screen
+        assert words in " ".join(screen.split())
 
 
 def test_while_triton_is_down_it_says_so_first_and_nothing_counts_down():

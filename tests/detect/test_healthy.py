@@ -10,6 +10,7 @@ from tests.detect.traces import (
     samples,
     seconds,
     served,
+    staircase,
     three_models,
     trace,
     verdicts,
@@ -97,3 +98,9 @@ def test_steps_that_come_with_new_models_are_not_retention():
         requests[model] = np.where(since < TIME, 0, np.nan)
     report = replayed(700 * MIB * np.searchsorted([48, 88, 128], TIME), requests)
     assert set(verdicts(report)) == {"stable"}
+
+
+def test_three_requests_that_each_keep_something_are_a_pool():
+    sent = staircase(120, [10, 14, 18], 1)
+    report = replayed(256 * MIB * sent, {"pool": sent, "steady": 5 * seconds(120)})
+    assert report.verdict == "retention" and "leak" not in verdicts(report)

@@ -19,18 +19,27 @@ PACKAGES = ["containerd", "runc", "iproute2", "kmod", "linux-image-amd64", "init
 PORTS = {"triton": 8000, "watchdog": 19277, "kubelet": 10250}
 
 
-def guest_system(folder):
-    return debian(folder / "guest", PACKAGES)
+# The guest's own containerd unpacks the images here, since under emulation that takes a quarter of an hour.
+_IMPORT = """
+printf 'version = 2\\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]' >/import.toml
+mount -t proc proc /proc
+containerd --config /import.toml --log-level fatal &
+until ctr version >/dev/null 2>&1; do sleep 1; done
+for archive in /images/*.tar; do ctr -n k8s.io image import "$archive"; done
+kill $! && wait
+rm -r /images /run/containerd
+"""
 
 
 def make_disk(folder, archives, models, api):
-    root, disk = guest_system(folder), folder / "disk.raw"
-    for name in ("images", "models", "claim"):
+    root, disk = debian(folder / "guest", PACKAGES), folder / "disk.raw"
+    for name in ("images", "models", "claim", "var/lib/containerd"):
         shutil.rmtree(root / name, ignore_errors=True)
         (root / name).mkdir()
     (root / "claim").chmod(0o777)
     for archive in archives:
         os.link(archive, root / "images" / archive.name)
+    run("unshare", "--mount", "--pid", "--net", "--fork", "chroot", root, "sh", "-ec", _IMPORT)
     for model in models:
         model.write(root / "models")
     shutil.copy(Path(program("kube-apiserver")).resolve().with_name("kubelet"), root / "usr/local/bin")

@@ -122,7 +122,10 @@ int nvmlDeviceGetName(Device *device, char *out, unsigned size) { snprintf(out, 
 
 int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
     *current = *pending = nth_child(device - devices, 0) != NULL;
-    return *current ? OK : UNSUPPORTED;
+#ifdef OLD_DRIVER
+    if (!*current) return UNSUPPORTED;
+#endif
+    return OK;
 }
 
 int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *count) { *count = MIG_SLOTS; return OK; }
@@ -164,5 +167,5 @@ int nvmlDeviceGetMemoryInfo_v2(Device *device, MemoryV2 *out) {
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(Device *d, unsigned *n, Process *out) { return list_processes(d, n, out); }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, unsigned *n, Process *out) { return list_processes(d, n, out); }
-int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device *d, unsigned *n, Process *out) { *n = 0; return OK; }
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device *d, unsigned *n, Process *out) { return UNSUPPORTED; }
 #endif

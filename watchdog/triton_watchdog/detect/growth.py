@@ -41,7 +41,7 @@ def find_growth(window: Window, seconds: float, confirm_after: float, share: flo
         _ratio_needed(width, grown / level, view.counted) * share,
         thresholds.VISIBLE * thresholds.LEAST_SIGNAL_TO_NOISE,
     )
-    if grown / noise < needed:
+    if grown / noise < needed or changes(trend).max() > thresholds.LARGEST_JUMP * grown:
         return None
     # From the second bin, since the jump at a process's start makes up for no later fall.
     net_rise = min(view.memory[-1] - view.memory[0], grown + 2 * (stepped[-1] - max(stepped[1], 0)))

@@ -53,6 +53,7 @@ VISIBLE = 0.65  # this share of the evidence is shown as `growing`
 # The share of the unexplained variance that a column must remove to enter the fit.
 LOAD_WORTH, STEP_WORTH, SECOND_DRIVER_WORTH = 0.16, 0.4, 0.5
 CALM_UNTIL = 4  # a window this wide must rise by its deepest fall; a narrower one by more, in proportion
+LARGEST_JUMP = 0.3  # of the growth: three requests that each keep something may be a pool
 LEAST_NET_RISE = 0.3  # of the growth: the rest may be hidden by load or undone by steps
 STANDARD_ERRORS = 3  # by which a line must stand out from every curve that slows; from load, by one more
 BETTER_FIT = 1.2  # curves that slow must leave this many times the error of the line

@@ -13,7 +13,7 @@ from triton_watchdog.core.words import listed
 from triton_watchdog.samplers.source import Sampler
 from triton_watchdog.triton.client import TritonClient, TritonError, VersionStats, unreachable
 from triton_watchdog.triton.metrics_page import MetricsPage
-from triton_watchdog.triton.model_config import is_stand_in
+from triton_watchdog.triton.model_config import is_stand_in, without_tensors
 
 T = TypeVar("T")
 
@@ -169,7 +169,7 @@ class TritonSampler(Sampler[TritonSample]):
 
     def _config(self, name: str) -> ModelConfig:
         config = self._client.config(name)
-        return {key: value for key, value in config.items() if key not in ("input", "output", "model_warmup")}
+        return without_tensors(config)
 
     def _permitted(self, group: str, call: Callable[..., T], *arguments: str) -> T | None:
         """Each group of Triton's API can have its own key; lacking one must not cost the others."""

@@ -28,9 +28,17 @@ def llm_engine(config: ModelConfig) -> str | None:
     """`llmapi` is TensorRT-LLM's successor: a Python model that claims the CPU, and is known by its inputs."""
     if backend(config) in ("tensorrtllm", "vllm"):
         return backend(config)
-    inputs = (str(one.get("name")) for one in config.get("input") or ())
-    is_llmapi = backend(config) == "python" and any(name.startswith("sampling_param_") for name in inputs)
-    return "llmapi" if is_llmapi else None
+    return "llmapi" if backend(config) == "python" and _sampling_inputs(config) else None
+
+
+def _sampling_inputs(config: ModelConfig) -> list[dict[str, Any]]:
+    return [one for one in config.get("input") or () if str(one.get("name")).startswith("sampling_param_")]
+
+
+def without_tensors(config: ModelConfig) -> dict[str, Any]:
+    """They can be most of a config. One input stays where it tells the engine."""
+    kept = {key: value for key, value in config.items() if key not in ("input", "output", "model_warmup")}
+    return kept | ({"input": telling} if (telling := _sampling_inputs(config)[:1]) else {})
 
 
 def hands_requests_over(config: ModelConfig) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from triton_watchdog.core.observation import ModelConfig
 from triton_watchdog.core.text import decode
 from triton_watchdog.core.units import MIB
+from triton_watchdog.triton.model_config import without_tensors
 
 MAX_CONFIG_BYTES = MIB
 MAX_CONFIGS = 10_000
@@ -61,7 +62,7 @@ def parse_config(content: bytes) -> ModelConfig:
         place = f" at line:column {error.GetLine()}:{error.GetColumn()}" if error.GetLine() else ""
         raise ValueError(f"is not valid protobuf text{place}") from None
     config = json_format.MessageToDict(message, preserving_proto_field_name=True)
-    return {key: value for key, value in config.items() if key not in ("input", "output", "model_warmup")}
+    return without_tensors(config)
 
 
 @functools.cache
