@@ -16,14 +16,10 @@ INTRODUCTION = """\
 
 <!-- Generated: scripts/settings_reference.py > docs/settings.md -->
 
-Each setting has three spellings. The first one that is present wins.
+A flag (`--confirm-after 1h`) wins over a variable (`TRITON_WATCHDOG_CONFIRM_AFTER=1h`), and that over a key
+(`confirm_after = "1h"`) in the TOML file named by `--config` or `TRITON_WATCHDOG_CONFIG`.
 
-| Where | Example |
-|---|---|
-| Flag | `--confirm-after 1h` |
-| Variable | `TRITON_WATCHDOG_CONFIRM_AFTER=1h` |
-| Key in the TOML file named by `--config` or `TRITON_WATCHDOG_CONFIG` | `confirm_after = "1h"` |
-
+- Each file in `TRITON_WATCHDOG_VARIABLES_DIR` sets the variable of its name.
 - One file can serve every command. An unknown key is an error; an unknown or empty variable is ignored.
 - Durations read `90s`, `30m`, `1h30m`, `2d`. Sizes read `512Mi` or `16GiB`; without the `i` they are decimal.
 - A repeatable setting is an array in the file, and one item a line in a variable.
@@ -37,13 +33,14 @@ def own(kind, *parents) -> dict[str, FieldInfo]:
     return {key: field for key, field in kind.model_fields.items() if key not in inherited}
 
 
-def table(title: str, fields: dict[str, FieldInfo]) -> str:
-    rows = [f"## {title}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+def section(title: str, fields: dict[str, FieldInfo]) -> str:
+    rows = [f"## {title}", ""]
     for key, field in fields.items():
         flag = f"{flag_name(key)} {metavar(field)}".strip()
-        default = "" if field.default in (None, ()) or field.default is False else f"`{field.default}`"
-        cells = (f"`{flag}`", default, field.description or "")
-        rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+        default = (
+            "" if field.default in (None, ()) or field.default is False else f" Default: `{field.default}`."
+        )
+        rows.append(f"- `{flag}`: {field.description}{default}")
     return "\n".join(rows) + "\n"
 
 
@@ -58,4 +55,4 @@ sections = {
     "`analyze`": own(AnalyzeSettings),
     "`soak`": own(SoakSettings, ServerSettings),
 }
-print(INTRODUCTION, *(table(title, fields) for title, fields in sections.items()), sep="\n", end="")
+print(INTRODUCTION, *(section(title, fields) for title, fields in sections.items()), sep="\n", end="")

@@ -23,3 +23,9 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+def test_the_manual_stays_short():
+    assert (
+        sum(len(page.read_text().split()) for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))) <= 21_000
+    )

@@ -17,9 +17,11 @@ from tests.support.monitoring_reports import FixedView, full_report, serving
 from tests.support.needs import ROOT, program
 from tests.web.test_access import ALL, OPEN, served
 from triton_watchdog.commands.demo.ports import Port
+from triton_watchdog.commands.sidecar import sidecar
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.config.fields import flag_name
 from triton_watchdog.config.load import KNOWN_KEYS, variable_name
+from triton_watchdog.config.variables import FOLDER_VARIABLE
 from triton_watchdog.core.kinds import KINDS
 from triton_watchdog.core.units import parse_size
 from triton_watchdog.web import metrics
@@ -27,7 +29,7 @@ from triton_watchdog.web import metrics
 UNIT = DEPLOY / "systemd/triton-watchdog.service"
 RULES = DEPLOY / "prometheus/rules.yaml"
 DASHBOARDS = sorted((ROOT / "grafana").glob("*.json"))
-MANUAL = [ROOT / "docs" / name for name in ("api.md", "deploy.md", "runbook.md")]
+MANUAL = [ROOT / "docs" / name for name in ("api.md", "deploy.md", "sources.md", "runbook.md")]
 
 
 def compose(*overrides, part="services"):
@@ -66,7 +68,8 @@ def test_only_metrics_that_exist_are_used():
 def test_only_settings_that_exist_are_used():
     """The daemon ignores an unknown variable, so nothing else would catch a typo."""
     variables = found_in([*DEPLOY.rglob("*"), *MANUAL], r"TRITON_WATCHDOG_\w+")
-    assert variables <= set(map(variable_name, Settings.model_fields))
+    others = {FOLDER_VARIABLE, *(option.envvar for option in sidecar.params)}
+    assert variables - others <= set(map(variable_name, Settings.model_fields))
 
 
 def test_the_manual_names_only_flags_that_exist():
@@ -77,8 +80,7 @@ def test_the_manual_names_only_flags_that_exist():
         "--http-restricted-api",
         "--load-model",
         "--model-control-mode",
-        "--shm-size",
-        "--build-arg",
+        "--log",
         "--json",
     }
     assert found_in(MANUAL, r"`(--[a-z-]+)") - others <= set(map(flag_name, KNOWN_KEYS))

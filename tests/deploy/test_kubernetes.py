@@ -178,19 +178,11 @@ def test_the_generated_files_are_current(tmp_path):
     assert kustomize(EXAMPLE)["PrometheusRule"]["spec"] == rules
 
 
-@pytest.mark.parametrize(
-    ("heading", "pod_security"),
-    [
-        ("More permissions", "privileged"),
-        ("OpenShift", "baseline"),
-        ("Watching a client from its own pod", "baseline"),
-    ],
-)
-def test_the_documented_patches_are_accepted(apply, tmp_path, heading, pod_security):
+def test_the_documented_patch_is_accepted(apply, tmp_path):
     original = deployment({"name": "main"})
-    built = with_sidecar(tmp_path / "patched", original, documented_yaml(heading))
+    built = with_sidecar(tmp_path / "patched", original, documented_yaml("More permissions"))
     assert built != with_sidecar(tmp_path / "plain", original)
-    assert apply([built], pod_security) == []
+    assert apply([built], "privileged") == []
 
 
 EVERYTHING = {

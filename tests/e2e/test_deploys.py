@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.daemon import Daemon, command
+from tests.support.guides import Guide
 from tests.support.models import Model, leaking, plain
 from tests.support.traffic import Load, Traffic
 from tests.support.triton import EXPLICIT, Triton
@@ -41,6 +42,7 @@ def test_the_leaking_deploy_is_named_and_its_rollback_ends_the_finding(tmp_path,
         Triton(tmp_path, [plain("tokenize"), plain("pool")], args=MODES[mode]) as triton,
         Daemon(tmp_path, "--memory-limit", "2Gi", triton=triton) as daemon,
         Traffic(triton, {"tokenize": 5, "pool": Load(rate=15, busy=6, pause=2)}) as traffic,
+        Guide("deploy-leaked.md", tmp_path, listen=daemon.address, state_dir=daemon.state_dir) as guide,
     ):
         wait_for(lambda: traffic.succeeded["pool"] > 200, 120, "a baseline")
         deploy(triton, mode, plain("tokenize"), 2)
@@ -65,6 +67,8 @@ def test_the_leaking_deploy_is_named_and_its_rollback_ends_the_finding(tmp_path,
         assert (
             'triton_watchdog_model_deploy_timestamp_seconds{change="version",model="pool"' in daemon.metrics()
         )
+        for start in ("status", "bundle", "analyze"):
+            guide.run(f"triton-watchdog {start}")
         if mode == "poll":
             stubs = triton.stub_pids("pool")
             run_quoted(finding["remedy"], "touch")
@@ -82,6 +86,7 @@ def test_the_leaking_deploy_is_named_and_its_rollback_ends_the_finding(tmp_path,
             lambda: [one for one in daemon.findings("leak") if "Checking" in one["summary"]]
         )
         assert checking["seconds_to_limit"] is daemon.series("host/model/pool")["seconds_to_limit"] is None
+        guide.run("triton-watchdog status")
         daemon.until(lambda: not daemon.findings("leak"), 180, "the end of the leak")
         told = [(one["model"], one["version"]) for one in daemon.status()["deploys"]]
     assert told == [("tokenize", "2"), ("pool", "2"), ("pool", "1")]
@@ -109,6 +114,10 @@ def test_what_doctor_says_would_fit_is_within_a_fifth_and_the_daemon_warns_once_
         with Daemon(tmp_path, "--memory-limit", "620Mi", triton=triton) as daemon:
             finding = daemon.finding("limit_too_small", severity="warning")
             (room,), shown = daemon.status()["limits"], command("status", "--listen", daemon.address).stdout
+            settings = {"listen": daemon.address, "state_dir": daemon.state_dir, **triton.settings}
+            with Guide("choose-a-limit.md", tmp_path, **settings) as guide:
+                guide.run("triton-watchdog status")
+                guide.run("triton-watchdog doctor")
         server = psutil.Process(triton.pid)
         own = sum(one.memory_info().rss - one.memory_info().shared for one in (server, *server.children()))
     foreseen = parse_size(re.search(r"about ([\d.]+ \w+)", roomy["detail"])[1])

@@ -44,14 +44,9 @@ def make_disk(folder, archives, models, api):
         model.write(root / "models")
     shutil.copy(Path(program("kube-apiserver")).resolve().with_name("kubelet"), root / "usr/local/bin")
     shutil.copy(Path(__file__).with_name("init"), root)
-    cluster = {"server": f"https://10.0.2.2:{api.port}", "insecure-skip-tls-verify": True}  # QEMU's loopback
-    kubeconfig = {
-        "clusters": [{"name": "check", "cluster": cluster}],
-        "users": [{"name": "check", "user": {"token": api.token}}],
-        "contexts": [{"name": "check", "context": {"cluster": "check", "user": "check"}}],
-        "current-context": "check",
-    }
-    (root / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+    (root / "kubeconfig").write_text(
+        yaml.safe_dump(api.kubeconfig("10.0.2.2"))
+    )  # QEMU's name for our loopback
     disk.unlink(missing_ok=True)
     run("mke2fs", "-q", "-t", "ext4", "-d", root, disk, "6G")
     return disk

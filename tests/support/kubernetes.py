@@ -54,6 +54,15 @@ class Api:
     def __init__(self, port, client):
         self.port, self._client = port, client
 
+    def kubeconfig(self, host):
+        cluster = {"server": f"https://{host}:{self.port}", "insecure-skip-tls-verify": True}
+        return {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": self.token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+
     def request(self, method, path, document=None):
         headers = dict(self._client.headers)
         if method == "PATCH":

@@ -49,6 +49,10 @@ class Triton(Server):
         super().__init__(tmp_path, models, version, args, env, wrapper)
 
     @property
+    def settings(self):
+        return {"triton_url": self.url, "triton_metrics_url": self.metrics_url}
+
+    @property
     def flags(self):
         """What points a watchdog command at this server."""
         return ["--triton-url", self.url, "--triton-metrics-url", self.metrics_url]

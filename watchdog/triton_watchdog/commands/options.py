@@ -10,14 +10,39 @@ import click
 from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
+from triton_watchdog.config.actions import ActionSettings
+from triton_watchdog.config.alerts import AlertSettings
 from triton_watchdog.config.fields import Section, flag_name
 from triton_watchdog.config.load import config_file, load
+from triton_watchdog.config.server import ServerSettings
 from triton_watchdog.config.variables import read_variables
 from triton_watchdog.core.errors import UserError
 
 Command = Callable[..., int]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+_GROUPS: dict[str, type[Section]] = {
+    "The server": ServerSettings,
+    "Alerts": AlertSettings,
+    "Actions": ActionSettings,
+}
+
+
+class GroupedCommand(click.Command):
+    """Its help lists the settings by what they are about."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Options", *_GROUPS)}
+        for option in self.get_params(ctx):
+            title = next(
+                (title for title, kind in _GROUPS.items() if option.name in kind.model_fields), "Options"
+            )
+            rows[title] += filter(None, [option.get_help_record(ctx)])
+        for title, group in rows.items():
+            with formatter.section(title):
+                formatter.write_dl(group)
 
 
 def with_settings(kind: type[Section]) -> Callable[[Command], Command]:

@@ -9,13 +9,13 @@ from typing import NoReturn
 
 import click
 
-from triton_watchdog.commands.options import with_settings
+from triton_watchdog.commands.options import GroupedCommand, with_settings
 from triton_watchdog.config.daemon import Settings
 
 STOP_SECONDS = 4
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @with_settings(Settings)
 def run(settings: Settings) -> int:
     """Watch a Triton server. Beside a default one it needs no setting."""

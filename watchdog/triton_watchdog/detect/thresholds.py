@@ -1,6 +1,6 @@
 """The numbers that decide a verdict, each with its meaning. Times are multiples of `confirm_after`.
 
-They are set on healthy traces: run the benchmarks in docs/detector.md after changing one.
+They are set on healthy traces: run the benchmarks in docs/figures.md after changing one.
 """
 
 import numpy as np

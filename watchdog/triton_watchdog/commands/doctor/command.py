@@ -5,14 +5,14 @@ from rich.table import Table
 
 from triton_watchdog.commands import display
 from triton_watchdog.commands.doctor.report import DoctorReport, examine
-from triton_watchdog.commands.options import json_option, with_settings
+from triton_watchdog.commands.options import GroupedCommand, json_option, with_settings
 from triton_watchdog.config.daemon import DoctorSettings
 from triton_watchdog.core import logs
 
 _STYLES = {"ok": "green", "note": "cyan", "problem": "bold red"}
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @with_settings(DoctorSettings)
 @click.option("--log", metavar="FILE", help="Find why Triton failed in its log. '-' is standard input.")
 @click.option("--send-test-alert", is_flag=True, help="Send a message to each sink.")
