@@ -10,7 +10,7 @@ from triton_watchdog.config.alerts import AlertSettings
 from triton_watchdog.config.fields import Duration, Names, Section, setting
 from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
-from triton_watchdog.config.state import StateSettings
+from triton_watchdog.config.state import RecordSettings
 
 _HOST = r"\[[0-9a-fA-F:.]+\]|[\w.-]+"
 
@@ -36,7 +36,7 @@ class DoctorSettings(ActionSettings, AlertSettings, ProbeSettings, ServerSetting
     pass
 
 
-class Settings(ActionSettings, AlertSettings, StateSettings, ListenSettings, ProbeSettings, ServerSettings):
+class Settings(ActionSettings, AlertSettings, RecordSettings, ListenSettings, ProbeSettings, ServerSettings):
     expose_page: Names = setting(
         (),
         "Serve the page and the API to any peer that asks for this host name; * is every name. "

@@ -15,3 +15,9 @@ class StateSettings(Section):
     @property
     def state_path(self) -> Path:
         return self.state_dir or user_state_path("triton-watchdog")
+
+
+class RecordSettings(StateSettings):
+    """For the daemon alone."""
+
+    state_is_temporary: bool = setting(False, "The state folder goes with the pod, and the page says so.")
