@@ -79,6 +79,12 @@ class Account(Server):
         """Of the models that were served when Triton last answered."""
         return {name: model.load for name, model in self.models.items() if model.load and model.is_served}
 
+    @property
+    def last_answer(self) -> Server:
+        """A Triton that is silent but still runs has the models that it had."""
+        has_died = self.counted and self.observation.host and self.counted.server_id != self.server_id
+        return self if self.counted is None or self.triton.stats is not None or has_died else self.counted
+
     def has_same_load(self, earlier: "Account", model: str) -> bool:
         old, new = earlier.loads.get(model), self.loads.get(model)
         return bool(old and new and old.number == new.number and old.server in (None, new.server))

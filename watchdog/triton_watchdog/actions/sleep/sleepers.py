@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.limits import HOST, Sizes, describe, host_and_gpu
+from triton_watchdog.accounting.server import Server
 from triton_watchdog.actions.control import Control
 from triton_watchdog.actions.job import Job, NotNow, Result
 from triton_watchdog.actions.safety import room, unchanged
@@ -67,7 +68,7 @@ class _FileWatch:
     changed: str | None = None
 
 
-def sleeping(account: Account) -> dict[str, Note]:
+def sleeping(account: Server) -> dict[str, Note]:
     notes = {}
     for model, config in account.triton.configs.items():
         if (text := stand_in.note(config)) is not None and account.serves(model):
@@ -166,13 +167,14 @@ class Sleepers:
             control.load(model, config, files, account.host.server, still_as_woken)
 
     def describe(self, models: Sequence[ModelStatus], account: Account) -> tuple[ModelStatus, ...]:
-        asleep = sleeping(account)
+        known = account.last_answer
+        asleep = sleeping(known)
 
         def described(model: ModelStatus, note: Note) -> ModelStatus:
             history, estimate = self._of(model.name), dict(note.size)
             if HOST in estimate:
                 estimate[HOST] = max(
-                    estimate[HOST] - stand_in.COST_BYTES * len(account.versions(model.name)), 0
+                    estimate[HOST] - stand_in.COST_BYTES * len(known.versions(model.name)), 0
                 )
             host, gpu = host_and_gpu((history.since == note.since and history.freed) or estimate)
             sleep = Sleep(min(note.since, account.time), host, gpu, note.load_seconds or None)
