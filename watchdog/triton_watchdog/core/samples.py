@@ -78,6 +78,7 @@ class Trace:
     details: Mapping[str, Floats] = field(default_factory=dict)
     origin: Origin | None = None
     failures: Mapping[str, Floats] = field(default_factory=dict)  # those of the `requests` that failed
+    log_end: float | None = None  # where its log goes on without it
 
     @property
     def counters(self) -> dict[str, Mapping[str, Floats]]:

@@ -116,6 +116,7 @@ def _trace(
         requests=per_model("requests"),
         loads=per_model("loads"),
         failures=per_model("failures"),
+        log_end=float(np.nanmax(memory.time)),
     )
 
 
