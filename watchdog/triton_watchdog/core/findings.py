@@ -9,10 +9,12 @@ from pydantic import AfterValidator
 
 from triton_watchdog.core.kinds import KINDS, Rules
 from triton_watchdog.core.redaction import Redacted
+from triton_watchdog.core.units import DAY
 from triton_watchdog.core.verdicts import Driver
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+INCIDENTS_KEPT_FOR = 30 * DAY
 
 
 def _known(kind: str) -> str:
@@ -87,6 +89,8 @@ class Finding(Redacted):
     allocated_by: tuple[Frame, ...] = ()  # the native stack behind most of it, innermost first
     package: Package | None = None  # the library that keeps the memory; `line` is then the model's call to it
     deploy: Deploy | None = None  # with which the growth began
+    title: str | None = None  # a headline, where its kind and its models do not make one
+    noticed: float | None = None  # for a death that nobody watched: it came between `since` and this
 
     @property
     def rules(self) -> Rules:
@@ -102,6 +106,12 @@ class Finding(Redacted):
         """With no reminder and no `resolved`."""
         return self.is_event or self.rules.nature == "notice"
 
+    @property
+    def is_failing_now(self) -> bool:
+        """A model fails its clients already, which is worse than any forecast."""
+        is_serving = self.rules.about in (None, "serving") and self.seconds_to_limit is None
+        return self.severity == "critical" and bool(self.models) and is_serving
+
     def is_related_to(self, other: "Finding") -> bool:
         """Whether they share a series or a model. Triton's death concerns them all."""
         shared = {*self.series, *self.models} & {*other.series, *other.models}
@@ -114,9 +124,11 @@ class Finding(Redacted):
 
 @dataclass(frozen=True, slots=True)
 class Incident(Finding):
-    """A finding that has ended, a death or an action."""
+    """A finding that has ended, a death or an action, as it was reported at its worst."""
 
     until: float | None = None
+    worst_at: float | None = None
+    memory_bytes: float | None = None  # of its leading series, at that time
 
 
 def by_urgency(findings: Iterable[Finding], *, is_down: bool = False) -> tuple[Finding, ...]:
@@ -126,6 +138,7 @@ def by_urgency(findings: Iterable[Finding], *, is_down: bool = False) -> tuple[F
         says_down = is_down and one.rules.about == "death" and one.severity != "info"
         left = math.inf if one.seconds_to_limit is None else one.seconds_to_limit
         rank, share = SEVERITY_RANK[one.severity], one.growth_share or 0
-        return not says_down, -rank, one.last_known, left, -share, one.kind == "blind_source"
+        is_blind = one.kind == "blind_source"
+        return not says_down, -rank, one.last_known, not one.is_failing_now, left, -share, is_blind
 
     return tuple(sorted(findings, key=key))

@@ -12,6 +12,7 @@ from triton_watchdog.detect.thresholds import HORIZON, LEAST_BYTES, NEAR
 from triton_watchdog.explain import advice, diagnoses, outlook, rollback
 from triton_watchdog.explain.jumps import FULL
 from triton_watchdog.explain.subject import Place, Subject
+from triton_watchdog.explain.titles import title_at
 
 CRITICAL_WITHIN, WARNING_WITHIN = NEAR, 14 * DAY  # of the limit, for a confirmed leak
 RUNNING_OUT_CRITICAL_WITHIN, RUNNING_OUT_WITHIN = HOUR, DAY  # for any growth, at its recent pace
@@ -213,6 +214,7 @@ def _finding(
         id=f"{kind}:{lead.name}",
         kind=kind,
         severity=severity,
+        title=title_at(kind, subject.place.name),
         summary=summary,
         remedy=remedy,
         since=lead.since if lead.verdict == kind else lead.last_seen,
