@@ -159,3 +159,15 @@ def test_the_daemon_keeps_only_the_latest_events():
     every_event = replay(whole, CONFIRM).events
     assert len(every_event) > limits.EVENTS_KEPT
     assert fed(samples(whole)).reports()[0].events == every_event[-limits.EVENTS_KEPT :]
+
+
+def test_a_short_climb_before_a_long_outage_is_still_there_at_the_first_sample(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        tracker = SeriesTracker(30, store)
+        for second in range(60):
+            tracker.observe(Sample(1_780_000_000 + second, {"stub": Reading(second * MIB)}))
+        tracker.save()
+    with closing(Store(tmp_path)) as store:
+        tracker = SeriesTracker(30, store)
+        tracker.observe(Sample(1_780_000_000 + 9 * 3600, {"stub": Reading(0)}))
+    assert tracker.trace("stub").memory_bytes.tolist() == [second * MIB for second in (*range(60), 0)]

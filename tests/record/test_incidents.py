@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.alerts.examples import LEAK, report
-from triton_watchdog.core.findings import Finding
+from triton_watchdog.core.findings import CodeLine, Finding
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import DAY, HOUR, MIB
 from triton_watchdog.core.verdicts import SeriesReport
@@ -81,3 +81,22 @@ def test_routine_actions_do_not_push_out_a_death_and_after_30_days_nothing_is_le
     assert len(log.incidents) == MAX_INCIDENTS
     log.update(report([]), START + 31 * DAY, gone)
     assert (log.incidents, store.keys("")) == ((), [])
+
+
+def test_the_worst_is_the_most_memory_but_never_a_reloads_second_copy_and_a_late_line_counts():
+    log, name = IncidentLog(Store(None), CONFIRM, None), LEAK.series[0]
+    named = replace(LEAK, line=CodeLine("1/model.py", 3, "kept.append(x)"))
+    for second, (finding, size, restarted) in enumerate(
+        [
+            (LEAK, 171, None),
+            (named, 170, None),
+            (named, 90, None),
+            (LEAK, 190, START + 3),
+            (LEAK, 16, START + 4),
+        ]
+    ):
+        series = [SeriesReport(name, memory_bytes=size, restarted_at=restarted)]
+        log.update(report([finding], series), START + second, gone)
+    assert [(one.memory_bytes, one.line, one.until) for one in log.incidents] == [
+        (170, named.line, START + 1)
+    ]

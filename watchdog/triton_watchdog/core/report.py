@@ -11,6 +11,7 @@ from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import all_match
 
 JSON_VERSION = 1
+GONE_AFTER_SECONDS = 30
 
 SourceState = Literal["ok", "missing", "failing", "hung"]
 ActionKind = str  # `recycle`, `unload` or `sleep`
@@ -137,6 +138,10 @@ class Report:
     def is_silenced(self, finding: Finding) -> bool:
         return False
 
+    def is_gone(self, series: SeriesReport) -> bool:
+        """A series outlives its process, but its last reading must not pass for a current one."""
+        return bool(series.gone)
+
     def to_json(self) -> dict[str, Any]:
         return {"version": JSON_VERSION, **plain(self)}
 
@@ -160,16 +165,42 @@ class DaemonReport(Report):
     needed_is_lower_bound: bool = False  # some model has hardly been used
     limits: tuple[Room, ...] = ()
     deploys: tuple[Deploy, ...] = ()  # the last few of each model, the newest last
+    state_dir: str | None = None  # for the commands that the page gives
+    state_is_temporary: bool = False
 
     @property
     def model_names(self) -> set[str]:
         """Also those that never loaded, which only a finding names."""
         return {one.name for one in self.models} | {name for one in self.findings for name in one.models}
 
+    def is_gone(self, series: SeriesReport) -> bool:
+        if self.time is None or series.last_seen is None:
+            return False
+        went_down = self.triton_down_since is not None and series.last_seen < self.triton_down_since
+        return went_down or self.time - series.last_seen > GONE_AFTER_SECONDS
+
     def is_silenced(self, finding: Finding) -> bool:
         """A death names the models that may be to blame, but every model's clients suffer."""
         is_about_models = bool(finding.models) and finding.rules.about != "death"
         return is_about_models and all_match(finding.models, [silence.model for silence in self.silences])
+
+
+@dataclass(frozen=True, slots=True)
+class SavedReport(DaemonReport):
+    """A daemon's last report, read from a bundle."""
+
+    @property
+    def leaks_and_deaths(self) -> list[Incident]:
+        return [
+            one
+            for one in self.incidents
+            if one.kind in ("leak", "instance_died") or one.rules.about == "death"
+        ]
+
+    @property
+    def exit_code(self) -> int:
+        """A bundle is often read after the event, so what is on record counts too."""
+        return 1 if self.leaks_and_deaths else super(SavedReport, self).exit_code
 
 
 def plain(value: Any) -> Any:

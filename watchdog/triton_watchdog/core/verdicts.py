@@ -46,6 +46,9 @@ class SeriesReport:
     events: tuple[Event, ...] = ()
     leaked_for_seconds: float | None = None  # from the start of the growth that showed the leak
     bytes_per_failure: float | None = None
+    restarted_at: float | None = None  # when its process was last replaced
+    recycled_at: tuple[float, ...] = ()  # when the last few recycles of its own model began
+    gone: bool | None = None  # it ends before its log does
 
     @property
     def since(self) -> float | None:

@@ -1,9 +1,10 @@
-"""Findings that outlive what they describe: Triton is down, or the model is gone."""
+"""Findings that outlive what they describe: Triton is down, the model is gone, or it is back."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from triton_watchdog.accounting.holders import holder
+from triton_watchdog.accounting.loads import Load
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.explain.check import ServerState, ServerView
 
@@ -20,6 +21,8 @@ def with_last_known(
 def _as_of_now(
     finding: Finding, unmeasured: set[str], dead: set[str], view: ServerView, server: ServerState
 ) -> Finding:
+    if finding.kind in ("action_done", "action_ineffective") and finding.models:
+        return _with_later_load(finding, view.account.loads.get(finding.models[0]))
     place = holder(finding.series[0]) if finding.series else None
     is_a_clients = bool(place and place.client)
     if server.life.is_down and finding.rules.about not in (None, "death") and not is_a_clients:
@@ -38,6 +41,18 @@ def _as_of_now(
     if finding.series and unmeasured.issuperset(finding.series):
         return _last_known(finding, "It cannot be measured now.", "Run `triton-watchdog doctor` to see why.")
     return finding
+
+
+def _with_later_load(action: Finding, load: Load | None) -> Finding:
+    """An action's remedy tells of the model as the action left it."""
+    if load is None or load.by in ("sleep", "recycle"):
+        return action
+    # A request may wake a model before its sleep is announced.
+    time = load.not_after if load.by == "wake" else load.not_before or load.not_after
+    if time is None or action.since is None or time <= action.since:
+        return action
+    news = "It has woken since." if load.by == "wake" else "It has been loaded again since."
+    return replace(action, summary=f"{action.summary} {news}", remedy="")
 
 
 def _last_known(finding: Finding, reason: str, remedy: str) -> Finding:

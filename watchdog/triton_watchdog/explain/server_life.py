@@ -43,6 +43,7 @@ class Death:
     back_at: float | None = None
     heap: str | None = None  # a sentence on what held most of it
     allocated_by: tuple[Frame, ...] = ()
+    last_seen: float | None = None  # alive; `time` is when it was first seen dead
 
 
 @dataclass(slots=True)
@@ -95,6 +96,7 @@ class ServerLife:
         self, seen: LastSeen, host: HostSample, now: float, killed: Mapping[str, Diagnosis]
     ) -> None:
         self.seen, self.death = None, Death(now, *_oom_verdict(seen, host, now), seen.growing, seen.models)
+        self.death.last_seen = seen.time
         if killed:
             role = max(killed, key=lambda role: killed[role].allocated_bytes)
             self.death.heap, self.death.allocated_by = at_death(role, killed[role]), killed[role].allocated_by
@@ -127,7 +129,8 @@ def _growth(series: SeriesReport) -> str:
     place, rate = holder(series.name), series.bytes_per_hour or series.recent_bytes_per_hour or 0
     who = quoted(place.model) if place.model else place.role or "the total"
     cause = f" because of {quoted(series.suspect)}" if series.suspect and not place.model else ""
-    return f"{who} ({'GPU' if place.gpu else 'host'} memory) by {format_size(rate)}/h{cause}"
+    level = f", to {format_size(series.memory_bytes)}" if series.memory_bytes else ""
+    return f"{who} ({'GPU' if place.gpu else 'host'} memory) by {format_size(rate)}/h{cause}{level}"
 
 
 def _oom_verdict(seen: LastSeen, host: HostSample, now: float) -> tuple[str, list[str]]:

@@ -15,6 +15,7 @@ from triton_watchdog.accounting.suspects import with_suspect
 from triton_watchdog.accounting.time_left import with_time_left, without_time_left
 from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
+from triton_watchdog.config.state import RecordSettings
 from triton_watchdog.core.clock import SteadyClock
 from triton_watchdog.core.diagnosis import Diagnosis
 from triton_watchdog.core.findings import Finding
@@ -122,6 +123,9 @@ class Pipeline:
         tracker.observe(
             self._sample(account), is_down=self.explainer.down_since is not None, suspected=suspected
         )
+        for name, load in account.loads.items():
+            if account.models[name].signs and load.by == "recycle":
+                tracker.note_recycle(name, load.not_before or seen.time)
         timed = with_time_left(tracker.reports(), account.memory.limits)
         series = self._attributed(timed)
         blamed, on_trial = deploys_of_leaks(series, self.deploys)
@@ -147,6 +151,7 @@ class Pipeline:
             deploys_on_trial=on_trial,
             killed=self.heaps.killed,
         )
+        record = self._settings if isinstance(self._settings, RecordSettings) else None
         return DaemonReport(
             server=self._settings.name,
             series=series,
@@ -166,6 +171,8 @@ class Pipeline:
             ),
             deploys=self.deploys.all,
             resources=seen.resources.uses if seen.resources else (),
+            state_dir=str(record.state_path.absolute()) if record else None,
+            state_is_temporary=bool(record and record.state_is_temporary),
         )
 
     def look(self) -> Observation:
@@ -195,6 +202,9 @@ class Pipeline:
 
     def _sample(self, account: Account) -> Sample:
         readings = account.memory.readings | self._counts.readings(account, self.tracker.names)
+        if account.triton.stats is None:  # without configs, a stand-in would pass for its model
+            asleep = account.last_answer.asleep
+            readings = {name: one for name, one in readings.items() if one.model not in asleep}
         models = {} if account.triton.stats is None else account.models
         requests = {name: model.requests for name, model in models.items()}
         loads = {name: model.loads for name, model in models.items()}

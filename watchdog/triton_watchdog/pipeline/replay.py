@@ -59,7 +59,7 @@ def replay(
         if (last := latest.item(end - 1)) >= first:
             start = float(starts[last]) if math.isfinite(starts[last]) else None
             reading = Reading(float(trace.memory_bytes[last]), float(limits[last]), start, model)
-            series.identify(reading, float(clock[last]))
+            series.identify(reading, float(clock[last]), float(trace.time[last]))
             seen.note(reading, float(trace.time[last]), int(read[last]) - seen.samples)
         if tick := ticks.get(end - 1):
             coarsen_if_due(history, tick)

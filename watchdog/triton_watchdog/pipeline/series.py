@@ -12,6 +12,7 @@ from triton_watchdog.detect.tick import Tick
 from triton_watchdog.history.history import History
 
 _PROCESSES_KEPT = 50
+_RECYCLES_KEPT = 10
 
 
 @dataclass(slots=True)
@@ -41,17 +42,25 @@ class Series:
     state: State = field(default_factory=State)
     events: tuple[Event, ...] = ()
     revision: int = 0
+    restarted_at: float | None = None
+    recycled_at: tuple[float, ...] = ()
 
-    def identify(self, reading: Reading, now: float) -> None:
-        """Notes who holds the memory."""
+    def identify(self, reading: Reading, now: float, time: float) -> None:
+        """Notes who holds the memory. `now` is on the history's clock, and `time` on the wall's."""
         start = reading.process_start
         replaced = (
             start is not None and start == start and (not self.processes or self.processes[-1][1] != start)
         )
         if replaced and start is not None:
+            self.restarted_at = time if self.processes else None
             self.processes = [*self.processes, (now, start)][-_PROCESSES_KEPT:]
         if replaced or reading.model != self.model:
             self.model = reading.model
+            self.revision += 1
+
+    def note_recycle(self, time: float) -> None:
+        if time not in self.recycled_at:
+            self.recycled_at = (*self.recycled_at, time)[-_RECYCLES_KEPT:]
             self.revision += 1
 
     def update_verdict(self, history: History, tick: Tick, time: float) -> None:
@@ -87,6 +96,8 @@ class Series:
             sustained=state.sustained,
             events=self.events,
             leaked_for_seconds=leaked_for,
+            restarted_at=self.restarted_at,
+            recycled_at=self.recycled_at,
         )
         if growth is None or forecast is None:
             return replace(report, bytes_per_hour=recent) if state.verdict == "growing" else report

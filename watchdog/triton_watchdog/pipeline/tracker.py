@@ -66,6 +66,7 @@ class SeriesTracker:
             except (ValueError, KeyError, IndexError, zlib.error):
                 store.reject_history("its history cannot be read")
                 self._restore({})
+        self._is_resuming = bool(self._series)
 
     @property
     def latest_time(self) -> float | None:
@@ -93,13 +94,22 @@ class SeriesTracker:
             self._head.samples += 1
             for name, reading in readings.items():
                 if name in self._series:
-                    self._series[name].identify(reading, self._history.clock.now)
+                    self._series[name].identify(reading, self._history.clock.now, sample.time)
                     self._head.seen[name].note(reading, sample.time, 1)
             if tick := self._head.ticker.due(
                 self._history.clock.now, self._head.samples, self._confirm_after
             ):
-                coarsen_if_due(self._history, tick)
+                # What came before an outage is old at once, and a death's chart is yet to be drawn from it.
+                if not (self._is_resuming and tick.number - tick.previous > _TICKS_TO_COARSEN):
+                    coarsen_if_due(self._history, tick)
                 self._update_verdicts(tick, sample, is_down, suspected)
+            self._is_resuming = False
+
+    def note_recycle(self, model: str, time: float) -> None:
+        with self._mutex:
+            for series in self._series.values():
+                if series.model == model:
+                    series.note_recycle(time)
 
     @property
     def names(self) -> Collection[str]:

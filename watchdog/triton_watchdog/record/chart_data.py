@@ -1,7 +1,7 @@
 """The few points of a trace that an incident keeps, to draw its chart after the series is gone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -26,6 +26,7 @@ class ChartData:
     @classmethod
     def of(cls, trace: Trace, models: Sequence[str]) -> Self:
         """Keeps the ends, and the highest point of each stretch: the peak is what ran into the limit."""
+        trace = replace(trace, memory_bytes=trace.details.get("max_bytes", trace.memory_bytes))
         stretches = np.array_split(np.arange(len(trace.time)), min(len(trace.time), MAX_POINTS - 2))
         peaks = (rows[np.nan_to_num(trace.memory_bytes[rows]).argmax()] for rows in stretches)
         kept = np.unique([0, *peaks, len(trace.time) - 1])

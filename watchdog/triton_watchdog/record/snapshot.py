@@ -45,8 +45,7 @@ class SnapshotWriter:
         self._saved: Setup | None = None
 
     def save(self, report: DaemonReport, seen: Observation) -> None:
-        # Incidents and silences are stored on their own.
-        self._snapshot.report.save(replace(report, incidents=(), silences=()))
+        self._snapshot.report.save(replace(report, incidents=()))  # those are stored on their own
         found = {
             "triton": report.triton_version,
             "nvidia-driver": seen.gpu.driver_version if seen.gpu else None,

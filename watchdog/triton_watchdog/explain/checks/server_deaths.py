@@ -1,5 +1,6 @@
 """Triton died, or keeps dying at start-up."""
 
+from triton_watchdog.core.dates import between
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.words import counted, listed, sentences
 from triton_watchdog.explain.check import ServerState, ServerView
@@ -17,10 +18,14 @@ def check(view: ServerView, server: ServerState) -> list[Finding]:
     life = server.life
     if life.death and life.failed_starts:
         return [_startup_crash(life.death, life.failed_starts)]
-    return [_died(life.death, life.deaths)] if life.death and life.deaths else []
+    return [_died(life.death, life.deaths, server.blind_seconds)] if life.death and life.deaths else []
 
 
-def _died(death: Death, deaths: int) -> Finding:
+def _died(death: Death, deaths: int, longest_gap: float) -> Finding:
+    title = "Triton died and is back" if death.back_at else "Triton is down"
+    since, noticed = death.time, None
+    if death.last_seen is not None and death.time - death.last_seen > longest_gap:
+        since, noticed = death.last_seen, death.time
     if death.oom == "unknown":
         remedy = f"Unless it was stopped on purpose, find the cause in its log: {_READ_THE_LOG}."
     elif death.growing:
@@ -33,7 +38,8 @@ def _died(death: Death, deaths: int) -> Finding:
         kind="server_died",
         severity="warning" if death.oom == "unknown" else "critical",
         summary=sentences(
-            "Triton died and is back." if death.back_at else "Triton is down.",
+            f"{title}.",
+            f"It died {between(since, noticed)}, while it was not being watched." if noticed else None,
             _OOM_WORDS[death.oom],
             f"Growing before that: {'; '.join(death.growing)}."
             if death.growing
@@ -41,7 +47,9 @@ def _died(death: Death, deaths: int) -> Finding:
             None if death.oom == "unknown" else death.heap,
         ),
         remedy=remedy if death.back_at else f"Start Triton again. {remedy}",
-        since=death.time,
+        since=since,
+        noticed=noticed,
+        title=title,
         allocated_by=() if death.oom == "unknown" else death.allocated_by,
         models=tuple(death.models),
         evidence=(*death.evidence, *([f"It has died {deaths} times in a row."] if deaths > 1 else ())),
