@@ -64,6 +64,7 @@ def full_report(model="stream"):
         suspect=model,
         bytes_per_hour=2 * GIB,
         seconds_to_limit=5 * HOUR,
+        title="Leak in tritonserver (host memory)",
     )
     return DaemonReport(
         "triton-7d9f",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tests.support.monitoring_reports import NOW
+from triton_watchdog.accounting.server import RECYCLE_MARKER
 from triton_watchdog.actions.service import ActionService
 from triton_watchdog.config.daemon import Settings
 from triton_watchdog.core.observation import (
@@ -22,6 +23,7 @@ from triton_watchdog.core.report import ResourceUse
 from triton_watchdog.core.units import GIB, HOUR, MIB, MINUTE
 from triton_watchdog.pipeline.cycle import Pipeline
 from triton_watchdog.record.incidents import IncidentLog
+from triton_watchdog.record.snapshot import SnapshotWriter
 from triton_watchdog.storage.store import Store
 
 GPU = "GPU-5f3c9a1e-7b42-4d08-9c61-0e2ab7d4f813"
@@ -40,6 +42,9 @@ class Model:
     backend: str = "python"
     is_loaded: bool = True
     busy_steps: int = 0
+    loads: int = 0
+    recycles: int = 0
+    is_dead: bool = False
 
     def memory(self, size, leak):
         return int(size + leak * self.busy_steps * STEP / HOUR)
@@ -48,23 +53,34 @@ class Model:
     def config(self):
         if self.backend == "ensemble":
             return {"platform": "ensemble", "ensemble_scheduling": {"step": []}}
-        return {"backend": self.backend, "instance_group": [{"kind": "KIND_CPU", "count": 1}]}
+        marker = (
+            {"parameters": {RECYCLE_MARKER: {"string_value": str(self.recycles)}}} if self.recycles else {}
+        )
+        return {"backend": self.backend, "instance_group": [{"kind": "KIND_CPU", "count": 1}], **marker}
+
+    def reload(self, *, as_a_recycle):
+        self.busy_steps, self.loads, self.recycles = 0, self.loads + 1, self.recycles + as_a_recycle
 
 
 class SimulatedServer:
     """A `View` for the web server. Change `models` or call `kill`, then let time `run`."""
 
-    def __init__(self, models, limit=16 * GIB, control_mode="explicit"):
+    def __init__(self, models, limit=16 * GIB, control_mode="explicit", **settings):
         self.models = {model.name: model for model in models}
         self.limit, self.control_mode, self.silences = limit, control_mode, ()
         self.is_up, self._starts, self._oom_kills, self._steps = True, 1, 0, 0
-        self._store = Store(None)
-        settings = Settings(server_name="triton-0")
+        self._settings, self._report = (
+            Settings(server_name="triton-0", confirm_after=CONFIRM_AFTER, **settings),
+            None,
+        )
+        self._start_watchdog()
+
+    def _start_watchdog(self):
+        settings, self._store = self._settings, Store(self._settings.state_dir)
         self._pipeline = Pipeline(settings, interval=STEP, confirm_after=CONFIRM_AFTER, store=self._store)
         self._actions = ActionService(settings, self._store, lambda: self._pipeline.account)
-        self._incidents = IncidentLog(self._store, CONFIRM_AFTER, None)
-        self.trace, self.incident_trace = self._pipeline.tracker.trace, self._incidents.trace
-        self._report = None
+        self._incidents = IncidentLog(self._store, CONFIRM_AFTER, self._pipeline.tracker.latest_time)
+        self.trace, self.incident_trace = self._pipeline.trace, self._incidents.trace
 
     def run(self, seconds):
         for _ in range(round(seconds / STEP)):
@@ -85,6 +101,19 @@ class SimulatedServer:
         for model in self.models.values():
             model.busy_steps = 0
         return self
+
+    def save(self):
+        """To its `state_dir`, as the daemon does every few samples."""
+        SnapshotWriter(self._store, self._settings).save(self._report, self._pipeline.observation)
+        self._pipeline.save()
+        return self
+
+    def lose_power(self, seconds):
+        """Triton and the watchdog die together, and both start again after this long."""
+        self.save().close()
+        self._steps += round(seconds / STEP)
+        self._start_watchdog()
+        return self.start()
 
     def close(self):
         self._pipeline.close()
@@ -115,7 +144,10 @@ class SimulatedServer:
             if model.backend == "python":
                 pid, size = pids[model.name], model.memory(model.size, model.leak)
                 role = f"model/{model.name}"
-                processes.append(Process(pid, NOW, role, size, model.name, is_stub=True, start_ticks=start))
+                stub = Process(
+                    pid, NOW, role, size, model.name, is_stub=True, start_ticks=start + 1000 * model.loads
+                )
+                processes.append(replace(stub, memory_bytes=0, zombie=True) if model.is_dead else stub)
                 if model.gpu_size:
                     on_gpu[pid] = model.memory(model.gpu_size, model.gpu_leak)
         server = ServerProcess(start, NOW, ("tritonserver",), (), self.control_mode, True, start)

@@ -1,7 +1,12 @@
 """What the person on call does, in a real browser at desktop and phone width, over days of history."""
 
+import os
 import re
+import subprocess
+import sys
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,15 +14,18 @@ import pytest
 from tests.commands.test_status import shown as status_of
 from tests.support.analyze import analyze
 from tests.support.browser import PHONE, Tab
-from tests.support.monitoring_reports import NOW, serving
-from tests.web.simulated import CONFIRM_AFTER, GPU, STEP, busy_server, small_server
+from tests.support.daemon import command
+from tests.support.monitoring_reports import NOW, FixedView, full_report, serving
+from tests.web.simulated import CONFIRM_AFTER, GPU, STEP, Model, SimulatedServer, busy_server, small_server
 from triton_watchdog.alerts.message import Message, Origin
+from triton_watchdog.alerts.silences import Silences
 from triton_watchdog.alerts.sinks import slack
 from triton_watchdog.commands.analyze.files import analyze_files
 from triton_watchdog.config.analyze import AnalyzeSettings
-from triton_watchdog.core.report import Silence
+from triton_watchdog.core.dates import date
+from triton_watchdog.core.report import ModelStatus, Silence
 from triton_watchdog.core.samples import Trace
-from triton_watchdog.core.units import DAY, GIB, HOUR, MIB
+from triton_watchdog.core.units import DAY, GIB, HOUR, KIB, MIB
 from triton_watchdog.pipeline.tracker import SERIES_EXPIRES
 from triton_watchdog.readers.trace_csv import write_trace
 
@@ -270,3 +278,109 @@ def test_a_kill_stays_on_record_with_its_chart_and_a_silence_shows(tabs, small):
             incident.get_by_text("Chart").click()
             tab.refresh()
             assert incident.locator("svg.chart").is_visible() and "2026-05-29" in incident.inner_text()
+
+
+def test_a_model_whose_process_died_is_red_and_comes_before_a_critical_leak(tabs):
+    with closing(small_server(limit=5.2 * GIB).run(DAY)) as server, serving(server) as url:
+        server.models["embed"].is_dead = True
+        death, leak = server.run(2 * STEP).report().findings[:2]
+        assert (death.kind, leak.kind, leak.severity) == ("instance_died", "leak", "critical")
+        assert "embed python instance died -" in status_of(server.report())
+        for tab in opened(tabs, url):
+            page = tab.page
+            assert (page.inner_text("h1"), model_names(page)[0]) == ("A process of embed died", "embed")
+            assert row(page, "embed").locator(".verdict").all_inner_texts() == ["instance died"]
+            colour = "element => getComputedStyle(element).color"
+            assert row(page, "embed").locator(".verdict").evaluate(colour) == page.locator("h1").evaluate(
+                colour
+            )
+
+
+def test_leaks_of_any_driver_and_size_have_their_pace_in_one_unit(tabs):
+    report = full_report()
+    rates = {"requests": 2.5 * GIB, "time": 300 * MIB, "reloads": 900 * KIB}
+    leaks = (
+        replace(report.findings[0], id=one, driver=one, bytes_per_hour=rate) for one, rate in rates.items()
+    )
+    with serving(FixedView(replace(report, findings=tuple(leaks)))) as url:
+        for tab in opened(tabs, url):
+            assert tab.page.locator(".finding .pace").all_inner_texts() == [
+                "+2.5 GiB/h",
+                "+0.29 GiB/h",
+                "+0.00086 GiB/h",
+            ]
+
+
+def follow(printed, folder):
+    """As typed into a shell that has none of the daemon's settings."""
+    path = f"{Path(sys.executable).parent}:{os.defpath}"
+    done = subprocess.run(
+        printed, shell=True, cwd=folder, env={"PATH": path, "HOME": folder}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_silence_shows_in_its_row_and_the_commands_to_end_it_work(tabs, tmp_path):
+    state, odd = tmp_path / "it's state", "-a `b` $c"
+    server = SimulatedServer([Model("tagger"), Model(odd), Model("embed")], state_dir=state).run(STEP).save()
+    with closing(server), serving(server) as url:
+        said = command("silence", "--for", "7d", "--state-dir", state, "tag*").stdout
+        command("silence", "--for", "1d", "--state-dir", state, "--", odd).check_returncode()
+        server.silences = Silences(state).active()
+        server.run(STEP)
+        for tab in opened(tabs, url):
+            notes = tab.page.locator("#model-table .note").all_inner_texts()
+            assert [note.strip() for note in notes] == [
+                f"silenced until {date(one.until)}" for one in server.silences
+            ]
+    follow(tabs[0].page.locator("#silences code").first.inner_text(), tmp_path)
+    follow(said.partition("To end it early: ")[2], tmp_path)
+    assert Silences(state).active() == ()
+
+
+def test_it_says_how_long_the_record_lasts_and_how_to_save_it(tabs, busy, tmp_path):
+    for tab in opened(tabs, busy.url):
+        assert tab.page.inner_text("#record") == "Incidents are kept for 30 days."
+    server = small_server(state_dir=tmp_path / "state", state_is_temporary=True).run(STEP).save()
+    with closing(server), serving(server) as url:
+        for tab in opened(tabs, url):
+            text = tab.page.inner_text("#incidents")
+            assert "The record ends with this pod" in text and "30 days" not in text
+    follow(tabs[0].page.locator("#record code").last.inner_text(), tmp_path)
+    assert "triton-0" in analyze(tmp_path / "evidence.zip").stdout
+
+
+def test_a_models_page_shows_its_state_and_verdict_at_any_width(tabs, small):
+    small.models["tagger"].is_loaded = False
+    small.run(2 * STEP)
+    for tab in opened(tabs, f"{small.url}/?model=tagger"):
+        assert re.search(r"Verdict.*leak\s+\(not loaded\)", tab.page.inner_text("#model-table"), re.S)
+        assert tab.on_screen(tab.page.locator("#model-table .state .verdict"))
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        "#model-table a:text-is('c')",
+        ".finding:has-text('Model c.') summary",
+        ".finding:has-text('Model a.') a",
+    ],
+)
+def test_a_refresh_that_reorders_the_page_keeps_the_keyboard_focus(tabs, selector):
+    def report(order):
+        whole = full_report()
+        leaks = (
+            replace(whole.findings[0], id=name, summary=f"Model {name}.", models=(name,)) for name in order
+        )
+        return replace(
+            whole, findings=tuple(leaks), models=tuple(ModelStatus(name, "READY") for name in order)
+        )
+
+    for tab in tabs:
+        with serving(view := FixedView(report("abc"))) as url:
+            tab.page.goto(url)
+            tab.page.locator(selector).last.focus()
+            for order in ("cab", "bca", "defghijkabc"):  # the last moves it under "3 more"
+                view.current = report(order)
+                tab.refresh()
+                assert tab.page.locator(selector).last.evaluate("one => one === document.activeElement")

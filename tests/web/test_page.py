@@ -6,7 +6,7 @@ import pytest
 from tests.support.browser import Tab
 from tests.support.monitoring_reports import NOW, FixedView, eventful_report, full_report, serving, traces_of
 from triton_watchdog.config.daemon import Settings
-from triton_watchdog.core.report import ModelStatus, Report
+from triton_watchdog.core.report import ModelStatus, Report, SourceStatus
 from triton_watchdog.core.units import MIB
 from triton_watchdog.readers.trace_csv import write_trace
 from triton_watchdog.web.page import render_file, render_live
@@ -148,6 +148,7 @@ def test_a_fleets_file_stands_alone_and_is_small_enough_to_attach(tabs, tmp_path
         ("growing", {}, None, "Memory is growing; not shown to be a leak"),
         ("stable", {"series": ()}, None, "No memory readings"),
         ("stable", {"time": NOW + 600}, None, "No memory readings"),
+        ("stable", {"sources": (SourceStatus("triton", "hung"),)}, None, "Triton does not answer"),
         ("stable", {}, "No sample for 3 min.", "The watchdog has stalled"),
     ],
 )
@@ -169,16 +170,19 @@ def test_quoted_names_are_set_as_code_unless_that_would_change_them(summary, sho
 
 
 @pytest.mark.parametrize(
-    ("summary", "headline"),
+    ("changes", "headline"),
     [
-        ("Leak in `a: b. c` (host memory): 1 KiB. Soon.", "Leak in <code>a: b. c</code> (host memory)"),
-        ("a.csv crashed at 10:30 UTC. It held 1.5 GiB.", "a.csv crashed at 10:30 UTC"),
-        ("`llm` is stuck.", "<code>llm</code> is stuck"),
+        ({"title": "Leak in `a: b. c` (host memory)"}, "Leak in <code>a: b. c</code> (host memory)"),
+        ({"kind": "instance_died", "models": ("a. b",)}, "A process of <code>a. b</code> died"),
+        (
+            {"kind": "model_stalled", "models": (), "series": ("a.csv: b",)},
+            "Requests are stalled in a.csv: b",
+        ),
     ],
 )
-def test_the_headline_is_the_first_clause_of_the_worst_finding(summary, headline):
-    report = Report(None, (), (replace(full_report().findings[0], summary=summary),))
-    assert f">{headline}</h1>" in render_file(report, [])
+def test_the_headline_comes_from_the_fields_of_the_worst_finding(changes, headline):
+    finding = replace(full_report().findings[0], **{"summary": "Other: words.", "title": None, **changes})
+    assert f">{headline}</h1>" in render_file(Report(None, (), (finding,)), [])
 
 
 def test_a_runbook_url_is_linked_without_its_login():

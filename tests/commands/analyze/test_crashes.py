@@ -94,3 +94,11 @@ def test_doctor_finds_gpu_memory_running_out_while_serving():
         done = command("doctor", "--json", "--log", USER_LOGS / "serving-oom-a.log", *flags)
     (finding,) = (one for one in json.loads(done.stdout)["findings"] if one["kind"] == "serving_failure")
     assert done.returncode == 1 and "GPU memory" in finding["summary"]
+
+
+def test_the_brief_process_of_a_start_is_not_the_one_that_leaked(tmp_path):
+    memory = np.concatenate([np.linspace(20 * MIB, 170 * MIB, 720), np.full(40, 16.5 * MIB)]).round()
+    starts = np.repeat([1.0, 2.0, 3.0], [720, 2, 38])
+    trace = Trace("", 1_780_000_000 + 30.0 * np.arange(760), memory, process_start=starts)
+    (tmp_path / "stub.csv").write_text(write_trace(trace))
+    assert "it held 170 MiB, and then 16.5 MiB" in run(tmp_path / "stub.csv").findings[0].summary

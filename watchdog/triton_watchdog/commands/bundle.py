@@ -48,7 +48,9 @@ def bundle(settings: StateSettings, out: str) -> int:
     if report.time is None:
         raise UserError(f"the daemon has stored no sample in {settings.state_path} yet")
     age = format_duration(max(time.time() - report.time, 0))
-    report = replace(report, incidents=log.incidents, silences=Silences(settings.state_path).active())
+    # Those of the last report may have expired since, and are part of its story all the same.
+    silences = {one.model: one for one in (*report.silences, *Silences(settings.state_path).active())}
+    report = replace(report, incidents=log.incidents, silences=tuple(silences.values()))
 
     def trace_of(name: str) -> Trace | None:
         trace = tracker.trace(name)

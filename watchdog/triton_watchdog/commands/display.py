@@ -73,11 +73,11 @@ def series_table(all_series: Iterable[SeriesReport], last_known: Collection[str]
         is_number = heading in ("Memory", "Per request", "Per hour", "Time left")
         table.add_column(heading, justify="right" if is_number else "left", overflow="fold")
     for series in all_series:
-        is_old = series.name in last_known
+        is_old = series.name in last_known or bool(series.gone)
         rising = series.verdict in ("leak", "growing") and not is_old
         table.add_row(
             text(series.name),
-            size_text(series.memory_bytes),
+            "gone" if series.gone else size_text(series.memory_bytes),
             verdict_text(series.verdict, series.verdict, last_known=is_old),
             series.driver or "-",
             text(series.suspect or " or ".join(series.candidates) or "-"),

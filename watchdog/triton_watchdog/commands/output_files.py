@@ -1,6 +1,6 @@
 """The files that commands write their reports to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -8,6 +8,7 @@ import click
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
+from triton_watchdog.web.headline import Headline
 
 html_option = click.option(
     "--html", type=Path, metavar="OUT", help="Also write a report with charts, as one HTML file."
@@ -38,7 +39,13 @@ def write(flag: str, path: Path, content: str) -> None:
         raise UserError(f"{flag}: cannot write {path}: {error.strerror}") from None
 
 
-def write_html(html: Path, report: Report, traces: Sequence[Trace]) -> None:
+def write_html(
+    html: Path,
+    report: Report,
+    traces: Sequence[Trace],
+    incident_traces: Mapping[tuple[str, float], Trace] | None = None,
+    outcome: Headline | None = None,
+) -> None:
     from triton_watchdog.web.page import render_file  # slow to import
 
-    write("--html", html, render_file(report, traces))
+    write("--html", html, render_file(report, traces, incident_traces, outcome))

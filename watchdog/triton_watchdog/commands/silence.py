@@ -1,7 +1,6 @@
 """`triton-watchdog silence`."""
 
 import difflib
-import shlex
 import time
 
 import click
@@ -11,13 +10,14 @@ from triton_watchdog.commands import display
 from triton_watchdog.commands.options import json_option, with_settings
 from triton_watchdog.config.state import StateSettings
 from triton_watchdog.core import logs
+from triton_watchdog.core.dates import date
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.report import JSON_VERSION, Silence, plain
 from triton_watchdog.core.units import DAY, format_duration, parse_duration
 from triton_watchdog.core.words import all_match, listed
 from triton_watchdog.record.snapshot import Setup, Snapshot
 from triton_watchdog.storage.reading import copy_of_state
-from triton_watchdog.web.wording import date
+from triton_watchdog.web.wording import command_to_end
 
 MAX_DAYS = 365
 MAX_COMMENT = 500
@@ -53,6 +53,7 @@ def silence(
     try:
         if model and duration is not None:
             said = _add(silences, snapshot, model, _seconds(duration), comment)
+            said.insert(1, f"To end it early: {command_to_end(model, str(settings.state_path.absolute()))}")
         elif model:
             said = _end(silences, model)
         else:
@@ -78,7 +79,7 @@ def _add(silences: Silences, snapshot: Snapshot, model: str, seconds: float, com
         raise UserError(f"`{model}` matches no model that the daemon has seen; {hint}")
     now = time.time()
     silences.add(new := Silence(model, now + seconds, now, comment))
-    said = [_describe(new), f"To end it early: triton-watchdog silence {shlex.quote(model)} --end"]
+    said = [_describe(new)]
     if (snapshot.setup.load() or Setup()).settings.get("alertmanager_url"):
         said.append("An alert that Alertmanager already has stays open. Silence that one in Alertmanager.")
     return said

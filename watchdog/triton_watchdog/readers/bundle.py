@@ -1,27 +1,33 @@
-"""Reads the traces in a bundle, the zip file that `triton-watchdog bundle` writes."""
+"""Reads a bundle, the zip file that `triton-watchdog bundle` writes."""
 
 import io
-import json
 import zipfile
 import zlib
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, Field, ValidationError
 
 from triton_watchdog.config.analyze import Hints
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.kinds import KINDS
-from triton_watchdog.core.samples import Origin
+from triton_watchdog.core.report import SavedReport
+from triton_watchdog.core.samples import Origin, Trace
 from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.files import Log, read_log
 from triton_watchdog.readers.naming import distinct, whole_of
 from triton_watchdog.readers.source import MAX_BYTES, plain_text
+from triton_watchdog.storage.codec import decode
 
 VERSION = 1
 MANIFEST = "manifest.json"
 MAX_UNPACKED = 8 * MAX_BYTES
-_NOT_IN_TRACES = [kind for kind, rules in KINDS.items() if rules.about == "death"]
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    log: Log
+    report: SavedReport | None  # None if the daemon stored only its history
+    incident_traces: dict[tuple[str, float], Trace]  # by the incident's id and end
 
 
 class _TraceFile(BaseModel):
@@ -29,14 +35,20 @@ class _TraceFile(BaseModel):
     series: str
 
 
+class _IncidentFile(_TraceFile):
+    id: str
+    until: float
+
+
 class _Manifest(BaseModel):
     bundle: int
     server: str | None = None
     confirm_after: float | None = Field(None, ge=1)
     traces: list[_TraceFile]
+    incidents: list[_IncidentFile] = []
 
 
-def read_bundle(content: bytes, name: str, hints: Hints) -> Log | None:
+def read_bundle(content: bytes, name: str, hints: Hints) -> Bundle | None:
     """None for anything but a zip file with a manifest."""
     if not content.startswith(b"PK\x03\x04"):
         return None
@@ -51,7 +63,7 @@ def read_bundle(content: bytes, name: str, hints: Hints) -> Log | None:
         raise UserError(f"this zip file is damaged or cut short ({error})") from None
 
 
-def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Log:
+def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Bundle:
     sizes = [member.file_size for member in archive.infolist()]
     if max(sizes) > MAX_BYTES or sum(sizes) > MAX_UNPACKED:
         raise UserError(
@@ -70,10 +82,19 @@ def _read(archive: zipfile.ZipFile, name: str, hints: Hints) -> Log:
             log.traces.append(trace)
         except UserError as error:
             log.notes.append(f"{name}: left out {series}: {error}.")
-    with suppress(KeyError, TypeError, ValueError, RecursionError):
-        for finding in json.loads(archive.read("report.json"))["findings"]:
-            if finding["kind"] in _NOT_IN_TRACES:
-                log.notes.append(f"{name}: the daemon's last report says: {finding['summary']}")
-    if not log.traces:
+    report = _report(archive)
+    if not log.traces and not report:
         raise UserError("this bundle holds no trace that can be read: its daemon may have seen no memory")
-    return log
+    charts = {}
+    for chart in manifest.incidents:
+        with suppress(KeyError, UserError):  # an incident stands without its chart
+            trace, *_ = read_log(plain_text(archive.read(chart.file)), chart.series, Hints()).traces
+            charts[chart.id, chart.until] = replace(trace, name=chart.series)
+    return Bundle(log, report, charts)
+
+
+def _report(archive: zipfile.ZipFile) -> SavedReport | None:
+    with suppress(KeyError, ValueError, RecursionError):
+        report = decode(SavedReport, archive.read("report.json"))
+        return report if report.server is not None else None
+    return None

@@ -13,7 +13,7 @@ from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import DAY, HOUR
 from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport
 from triton_watchdog.web.chart import Chart, draw
-from triton_watchdog.web.view import is_gone, is_rising
+from triton_watchdog.web.view import is_rising
 
 OVERVIEW_CHARTS, OVERVIEW_WIDE = 8, 2
 WIDE_COLUMNS, NARROW_COLUMNS = 300, 80
@@ -81,7 +81,7 @@ def ranked(report: Report) -> list[SeriesReport]:
     leads = leading_series(report)
     return sorted(
         report.series,
-        key=lambda one: (leads.get(one.name, math.inf), is_gone(one, report), WORST_FIRST.index(one.verdict)),
+        key=lambda one: (leads.get(one.name, math.inf), report.is_gone(one), WORST_FIRST.index(one.verdict)),
     )
 
 
@@ -95,7 +95,7 @@ def for_overview(ordered: Sequence[SeriesReport], wide: set[str]) -> list[Series
 
 def length(series: SeriesReport, report: DaemonReport, asked: float | None) -> float:
     """Seconds back from now. The chart of a process that is gone ends where it did."""
-    gone_for = (report.time or 0) - (series.last_seen or 0) if is_gone(series, report) else 0
+    gone_for = (report.time or 0) - (series.last_seen or 0) if report.is_gone(series) else 0
     return gone_for + (asked or _fitting_length(series))
 
 

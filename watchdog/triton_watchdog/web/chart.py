@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triton_watchdog.core.dates import date, is_date
 from triton_watchdog.core.findings import Deploy
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import DAY, HOUR, MIB, MINUTE
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.web.view import is_rising
-from triton_watchdog.web.wording import date, is_date
 
 _TIME_STEPS = (
     *((count, 1, "s") for count in (1, 2, 5, 10, 30)),

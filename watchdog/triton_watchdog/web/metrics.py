@@ -16,7 +16,6 @@ from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.report import DaemonReport
 from triton_watchdog.core.units import HOUR
 from triton_watchdog.core.verdicts import SeriesReport
-from triton_watchdog.web.view import is_gone
 
 PREFIX = "triton_watchdog_"
 VERSION = version("triton-watchdog")
@@ -64,7 +63,7 @@ def _only_model(finding: Finding) -> str | None:
 
 def _current_series(scrape: Scrape) -> list[SeriesReport]:
     return [
-        replace(series, memory_bytes=None) if is_gone(series, scrape.report) else series
+        replace(series, memory_bytes=None) if scrape.report.is_gone(series) else series
         for series in scrape.report.series
     ]
 

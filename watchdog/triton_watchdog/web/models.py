@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from triton_watchdog.accounting.holders import holder
+from triton_watchdog.core.dates import date
 from triton_watchdog.core.findings import Finding
 from triton_watchdog.core.observation import SERVER_ROLE
-from triton_watchdog.core.report import Cost, DaemonReport, ModelStatus
+from triton_watchdog.core.report import Cost, DaemonReport, ModelStatus, Silence
 from triton_watchdog.core.units import format_size
 from triton_watchdog.core.verdicts import WORST_FIRST, SeriesReport, Verdict
+from triton_watchdog.core.words import all_match
 from triton_watchdog.explain.allocations import place
 from triton_watchdog.web.view import is_rising, last_known_series
 from triton_watchdog.web.wording import instances, savings, wake_time
@@ -27,6 +29,8 @@ class ModelRow:
     is_candidate: bool  # the data does not tell it from other models
     last_known: bool
     growth: dict[str, float]  # bytes per hour, by `host` and `GPU`
+    silence: Silence | None  # the last to end of those that cover it
+    recycled_at: float | None  # the latest, if it has leaked: a reload also comes before a first sleep
 
     @property
     def name(self) -> str:
@@ -42,13 +46,29 @@ class ModelRow:
         return (self.verdict or "").replace("_", " ") + "?" * self.is_candidate
 
     @property
+    def problems(self) -> dict[str, Finding]:
+        """Those that no verdict tells, by their name in words."""
+        return {
+            one.kind.replace("_", " "): one
+            for one in self.findings
+            if one.kind not in (*WORST_FIRST, "server_died") and one.severity != "info" and not one.last_known
+        }
+
+    @property
+    def shows_verdict(self) -> bool:
+        """Flat memory is no good news of a model that is dead, asleep or in other trouble."""
+        is_calm = self.verdict in ("stable", "warming_up")
+        return bool(self.verdict) and not (is_calm and (self.state or self.problems))
+
+    @property
     def trend(self) -> list[str]:
         rates = [f"+{format_size(rate)}/h{' GPU' * (where == 'GPU')}" for where, rate in self.growth.items()]
-        return rates or ["flat"] * (self.verdict in ("stable", "retention") and not self.last_known)
+        is_flat = self.verdict in ("stable", "retention") and self.shows_verdict and not self.last_known
+        return rates or ["flat"] * is_flat
 
     @property
     def notes(self) -> list[str]:
-        """What the columns do not say: its sleep, what holds its leak, and its other problems."""
+        """What the columns do not say: its sleep, what holds its leak, its last recycle and its silence."""
         notes = [instances(self.status)]
         if sleep := self.status.sleep:
             notes.append(", ".join(filter(None, (savings([sleep]), wake_time(sleep)))))
@@ -63,8 +83,10 @@ class ModelRow:
                 notes.append(f"kept {by}at `{finding.line.file}:{finding.line.number}`")
             elif finding.allocated_by and finding.rules.about == "growth":
                 notes.append(f"allocated in {place(finding.allocated_by)}")
-            if finding.kind not in (*WORST_FIRST, "server_died") and finding.severity != "info":
-                notes.append(finding.kind.replace("_", " "))
+        if self.recycled_at:
+            notes.append(f"recycled at {date(self.recycled_at)}")
+        if self.silence:
+            notes.append(f"silenced until {date(self.silence.until)}")
         return list(dict.fromkeys(filter(None, notes)))
 
 
@@ -81,6 +103,8 @@ def model_rows(report: DaemonReport) -> list[ModelRow]:
             naming[model].append(finding)
     knows_states = any(model.state for model in report.models)
 
+    has_leaked = {one.suspect for one in (*report.findings, *report.incidents) if one.kind == "leak"}
+
     def row(model: ModelStatus) -> ModelRow:
         name, findings = model.name, naming[model.name]
         about_memory = [one for one in findings if one.kind in WORST_FIRST and one.series]
@@ -90,7 +114,7 @@ def model_rows(report: DaemonReport) -> list[ModelRow]:
         worst = series[0] if series else None
         is_candidate = bool(worst and worst not in own[name] and worst.suspect != name)
         state = "asleep" if model.sleep else _STATES.get(model.state, (model.state or "").lower())
-        state = state if knows_states else ""
+        state = state if knows_states or model.sleep else ""
         verdict = worst.verdict if worst else None
         if not own[name] and model.backend not in (None, "ensemble") and not state:
             series = _worst_first([*series, *server])
@@ -98,7 +122,21 @@ def model_rows(report: DaemonReport) -> list[ModelRow]:
         current = [one for one in blamed if one.name not in old and not is_candidate]
         last_known = bool(verdict and (state or (worst or series[0]).name in old))
         growth = _growth(_worst_first(current))
-        return ModelRow(model, state, series, tuple(findings), verdict, is_candidate, last_known, growth)
+        recycles = [time for one in own[name] for time in one.recycled_at if name in has_leaked]
+        silences = (one for one in report.silences if all_match([name], [one.model]))
+        silence = max(silences, key=lambda one: one.until, default=None)
+        return ModelRow(
+            model,
+            state,
+            series,
+            tuple(findings),
+            verdict,
+            is_candidate,
+            last_known,
+            growth,
+            silence,
+            max(recycles, default=None),
+        )
 
     urgent = (one for one in report.findings if one.severity != "info" and one.kind != "server_died")
     ranks = {name: rank for rank, one in reversed([*enumerate(urgent)]) for name in one.models}

@@ -2,7 +2,7 @@
 
 import base64
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -15,7 +15,7 @@ from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.readers.trace_csv import write_trace
 from triton_watchdog.web import cards, wording
 from triton_watchdog.web.cards import Card
-from triton_watchdog.web.headline import headline
+from triton_watchdog.web.headline import Headline, headline
 from triton_watchdog.web.models import ModelRow, model_rows
 from triton_watchdog.web.query import PageQuery, parse_length
 from triton_watchdog.web.templating import render
@@ -58,14 +58,20 @@ def render_live(view: View, report: DaemonReport, query: PageQuery, runbook_url:
         report,
         shown,
         [live_card(series) for series in shown.series or ()],
+        headline(report, view.stalled()),
         query=query,
-        stalled=view.stalled(),
         incident_card=incident_card,
         runbook_url=runbook_url or "runbook",
     )
 
 
-def render_file(report: Report, traces: Sequence[Trace]) -> str:
+def render_file(
+    report: Report,
+    traces: Sequence[Trace],
+    incident_traces: Mapping[tuple[str, float], Trace] | None = None,
+    outcome: Headline | None = None,
+) -> str:
+    """An `outcome` takes the place of the headline that the findings would give."""
     from triton_watchdog.web import runbook
 
     by_name, room = {trace.name: trace for trace in traces}, EMBEDDED_CSV_BYTES
@@ -79,10 +85,24 @@ def render_file(report: Report, traces: Sequence[Trace]) -> str:
             link = "data:text/csv;base64," + base64.b64encode(content).decode()
         wide = rank < FILE_WIDE_CARDS and (series.name in leads or len(ordered) <= 2)
         drawn.append(cards.card(series, trace, link, report, wide=wide, last_known=series.name in old))
-    rows = model_rows(report) if isinstance(report, DaemonReport) else None
-    sections = runbook.render({finding.kind for finding in report.findings})
+    shown = Selection(report.findings, series=ordered)
+    if isinstance(report, DaemonReport):
+        routine = [one for one in report.incidents if one.kind == "action_done"]
+        incidents = [*notable_incidents(report), *routine]
+        resources = wording.fullest(report.resources)
+        shown = Selection(report.findings, model_rows(report) or None, ordered, incidents, resources)
+
+    def incident_card(incident: Incident) -> Card | None:
+        return cards.incident_card(incident, (incident_traces or {}).get((incident.id, incident.until or 0)))
+
+    sections = runbook.render({one.kind for one in (*report.findings, *(shown.incidents or ()))})
     return _render(
-        report, Selection(report.findings, rows or None, ordered), drawn, runbook_sections=sections
+        report,
+        shown,
+        drawn,
+        outcome or headline(report),
+        incident_card=incident_card,
+        runbook_sections=sections,
     )
 
 
@@ -126,9 +146,9 @@ def _render(
     report: Report,
     shown: Selection,
     drawn: Sequence[Card],
+    top: Headline,
     *,
     query: PageQuery | None = None,
-    stalled: str | None = None,
     runbook_url: str = "",
     **context: object,
 ) -> str:
@@ -137,7 +157,8 @@ def _render(
         "page.html",
         report=report,
         daemon=report if isinstance(report, DaemonReport) else None,
-        headline=headline(report, stalled),
+        headline=top,
+        paces=wording.paces(shown.findings),
         shown=shown,
         OVERVIEW_MODELS=OVERVIEW_MODELS,
         cards=drawn,

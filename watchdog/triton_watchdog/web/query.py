@@ -87,7 +87,10 @@ class PageQuery:
         words = self.filter.casefold().split()
 
         def matches(row: ModelRow) -> bool:
-            text = f"{row.name} {row.status.backend or ''} {row.state} {row.verdict_words}".casefold()
+            verdict = row.verdict_words if row.shows_verdict else ""
+            text = " ".join(
+                (row.name, row.status.backend or "", row.state, verdict, *row.problems)
+            ).casefold()
             return all(word in text for word in words)
 
         ordered = sorted(filter(matches, rows), key=_SORT_KEYS[self.sort.removeprefix("-") or "verdict"])

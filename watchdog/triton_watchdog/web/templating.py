@@ -9,10 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from triton_watchdog.accounting.holders import CONTAINER, SHM, holder
+from triton_watchdog.core.dates import date
+from triton_watchdog.core.findings import INCIDENTS_KEPT_FOR
 from triton_watchdog.core.units import format_duration, format_size
 from triton_watchdog.web import wording
 from triton_watchdog.web.query import PER_PAGE
-from triton_watchdog.web.view import is_gone, is_rising
+from triton_watchdog.web.view import is_rising
 
 _STYLE, _SCRIPT = (
     (files(__package__) / "templates" / name).read_text(encoding="utf-8") for name in ("page.css", "page.js")
@@ -68,17 +70,18 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(
     size=format_size,
     duration=format_duration,
-    date=wording.date,
+    date=date,
     sentence=_sentence,
     explained=_explained,
     shortened=_shortened,
     anchor=_anchor,
     csv_file_name=wording.csv_file_name,
 )
-_TEMPLATES.tests.update(rising=is_rising, gone=is_gone)
+_TEMPLATES.tests.update(rising=is_rising)
 _TEMPLATES.globals.update(
     wording=wording,
     PER_PAGE=PER_PAGE,
+    INCIDENTS_KEPT_FOR=INCIDENTS_KEPT_FOR,
     STYLE=Markup(_STYLE),
     SCRIPT=Markup(_SCRIPT),
     # A second line of defence after escaping: nothing else may run or load.

@@ -9,8 +9,6 @@ from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.heap.table import Heap
 
-GONE_AFTER_SECONDS = 30
-
 
 class View(Protocol):
     """Called from several threads at once."""
@@ -26,17 +24,15 @@ class View(Protocol):
     def stalled(self) -> str | None: ...
 
 
-def is_gone(series: SeriesReport, report: Report) -> bool:
-    """A series outlives its process, but its last reading must not pass for a current one."""
-    if not isinstance(report, DaemonReport) or report.time is None or series.last_seen is None:
-        return False
-    went_down = report.triton_down_since is not None and series.last_seen < report.triton_down_since
-    return went_down or report.time - series.last_seen > GONE_AFTER_SECONDS
+def silent_triton(report: DaemonReport) -> str | None:
+    """In words, if Triton runs but its API gives nothing."""
+    state = next((one.state for one in report.sources if one.name == "triton"), "ok")
+    return {"hung": "Triton does not answer", "failing": "Triton's API cannot be read"}.get(state)
 
 
 def last_known_series(report: Report) -> set[str]:
     """Those whose verdict and growth describe the past."""
-    gone = {one.name for one in report.series if is_gone(one, report)}
+    gone = {one.name for one in report.series if report.is_gone(one)}
     if isinstance(report, DaemonReport) and report.triton_down_since:  # a GPU's total is still measured
         gone |= {one.name for one in report.series if is_rising(one) and not holder(one.name).client}
     named = [(name, finding.last_known) for finding in report.findings for name in finding.series]

@@ -1,28 +1,57 @@
 """Phrases that the page and `status` share."""
 
+import math
+import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from triton_watchdog.core.findings import Incident
+from triton_watchdog.core.dates import between, date
+from triton_watchdog.core.findings import Finding, Incident
 from triton_watchdog.core.report import DaemonReport, ModelStatus, ResourceUse, Sleep
-from triton_watchdog.core.units import format_duration, format_size
+from triton_watchdog.core.units import GIB, KIB, MIB, format_duration, format_size
 from triton_watchdog.core.words import counted
 
-
-def is_date(time: float | None) -> bool:
-    """Some logs count seconds from their own start."""
-    return time is not None and 1e9 < time < 1e10
-
-
-def date(time: float | None, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:
-    return datetime.fromtimestamp(time, UTC).strftime(pattern) if time and is_date(time) else ""
+WHILE_SILENT = "Memory is still measured, but the models' states are the last known."
 
 
 def when(incident: Incident) -> str:
+    if incident.noticed and incident.since:
+        return between(incident.since, incident.noticed)
     lasted = (incident.until or 0) - (incident.since or incident.until or 0)
     return date(incident.since or incident.until) + (
         f", for {format_duration(lasted)}" if lasted >= 1 else ""
     )
+
+
+def down_since(report: DaemonReport) -> str:
+    for death in report.findings:
+        if death.noticed and death.since:
+            return f"since some time {between(death.since, death.noticed)}"
+    since = report.triton_down_since or 0
+    return f"since {date(since)}, for {format_duration(max((report.time or since) - since, 0))}"
+
+
+def paces(findings: Sequence[Finding]) -> dict[str, str]:
+    """By id. Each summary has the unit of whatever drives its growth, so these all have one: the fastest's."""
+    growing = (one for one in findings if one.rules.about == "growth" and not one.last_known)
+    rates = {one.id: rate for one in growing if (rate := one.bytes_per_hour or 0) > 0}
+    fastest = max(rates.values(), default=0)
+    size, unit = (GIB, "GiB") if fastest >= GIB else (MIB, "MiB") if fastest >= MIB else (KIB, "KiB")
+
+    def number(value: float) -> str:
+        return f"{value:,.{0 if value >= 100 else max(1, 1 - math.floor(math.log10(value)))}f}"
+
+    return {identity: f"+{number(rate / size)} {unit}/h" for identity, rate in rates.items()}
+
+
+def command_to_end(silenced: str, state_dir: str | None) -> str:
+    flags = ["--end", *_state_flag(state_dir)]
+    words = [*flags, "--", silenced] if silenced.startswith("-") else [silenced, *flags]
+    return shlex.join(["triton-watchdog", "silence", *words])
+
+
+def command_to_bundle(state_dir: str | None) -> str:
+    """By standard output, since a file would stay in the pod."""
+    return shlex.join(["triton-watchdog", "bundle", "-", *_state_flag(state_dir)]) + " > evidence.zip"
 
 
 def needed_limit(report: DaemonReport) -> str:
@@ -87,6 +116,10 @@ def usage(use: ResourceUse) -> str:
 def csv_file_name(series_name: str) -> str:
     safe = "".join(c if c.isascii() and (c.isalnum() or c in "._") else "-" for c in series_name)
     return f"{safe.removesuffix('.csv').strip('-.')[:100] or 'trace'}.csv"
+
+
+def _state_flag(state_dir: str | None) -> list[str]:
+    return ["--state-dir", state_dir] if state_dir else []
 
 
 def _host_and_gpu(host: float | None, gpu: float | None) -> str:

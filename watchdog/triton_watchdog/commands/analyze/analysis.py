@@ -1,8 +1,8 @@
 """The result of an analysis, and the rules that files and fleets share."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from math import isclose
 
@@ -11,7 +11,7 @@ import numpy as np
 from triton_watchdog.accounting.holders import SHM, holder
 from triton_watchdog.accounting.limits import Limit
 from triton_watchdog.accounting.time_left import with_time_left
-from triton_watchdog.core.report import Report
+from triton_watchdog.core.report import GONE_AFTER_SECONDS, Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import MINUTE, format_duration
 from triton_watchdog.core.verdicts import SeriesReport
@@ -30,10 +30,15 @@ class Analysis:
     summary: Report  # the same for a terminal, where not every series deserves a line
     traces: Sequence[Trace] = ()  # for charts
     is_complete: bool = True
+    incident_traces: Mapping[tuple[str, float], Trace] = field(default_factory=dict)  # by id and end
 
 
 def duration_of(traces: Sequence[Trace]) -> float:
     return max(float(trace.time[-1]) for trace in traces) - min(float(trace.time[0]) for trace in traces)
+
+
+def end_of(traces: Sequence[Trace]) -> float:
+    return max((max(float(trace.time[-1]), trace.log_end or 0) for trace in traces), default=0)
 
 
 def fit_confirm_after(confirm_after: float, traces: Sequence[Trace]) -> float:
@@ -54,10 +59,10 @@ def timed(traces: Sequence[Trace], reports: Sequence[SeriesReport]) -> list[Seri
         for one in reports
         if one.memory_bytes is not None and one.limit_bytes
     }
-    limits, end = dict(own), max((trace.time[-1] for trace in traces), default=0)
+    limits, end = dict(own), end_of(traces)
     without_total: dict[tuple[str, float], list[str]] = defaultdict(list)
     for trace in traces:
-        if trace.part_of and trace.name in own and _shares_a_limit(trace.name) and _lasts_until(trace, end):
+        if trace.part_of and trace.name in own and _shares_a_limit(trace.name) and lasts_until(trace, end):
             part, whole = own[trace.name], own.get(trace.part_of)
             # nvidia-smi's processes each come with what the GPU has free as their headroom.
             if whole and (isclose(part.limit, whole.limit, rel_tol=_SAME) or part.headroom == whole.headroom):
@@ -75,6 +80,7 @@ def _shares_a_limit(series: str) -> bool:
     return series != SHM and not (place.client and place.gpu is None)
 
 
-def _lasts_until(trace: Trace, end: float) -> bool:
+def lasts_until(trace: Trace, end: float) -> bool:
     """A process that has ended holds nothing, and its leak has stopped."""
-    return bool(end - trace.time[-1] <= _STEPS_TO_VANISH * np.diff(trace.time[-3:]).max(initial=0))
+    step = np.diff(trace.time[-3:]).max(initial=0)
+    return bool(end - trace.time[-1] <= max(_STEPS_TO_VANISH * step, GONE_AFTER_SECONDS))

@@ -19,7 +19,9 @@ from triton_watchdog.commands.options import json_option, with_settings
 from triton_watchdog.commands.output_files import check_path, html_option, write_html
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.config.fields import flag_name
+from triton_watchdog.core import logs
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.report import SavedReport
 from triton_watchdog.readers.source import STDIN
 
 PROGRESS_SECONDS = 10  # between lines, where there is no terminal
@@ -40,6 +42,7 @@ def analyze(settings: AnalyzeSettings, files: tuple[str, ...], as_json: bool, ht
     lines such as rss=1300 MiB; and any table with a time and a memory column. --pattern reads the rest. A file
     may be gzipped or come from standard input (-), and may hold 128 MiB, 2,000,000 lines and 2,000 series.
     """
+    logs.configure("error")
     if html:
         check_path("--html", html, files)
     if settings.prometheus and not files:
@@ -54,9 +57,14 @@ def analyze(settings: AnalyzeSettings, files: tuple[str, ...], as_json: bool, ht
             raise UserError("give a file to analyze, or --prometheus URL")
         with _progress() as progress:
             analysis = analyze_files(files or (STDIN,), settings, progress, keep_traces=bool(html))
-    print_report(analysis.report if as_json else analysis.summary, as_json=as_json)
+    if isinstance(analysis.report, SavedReport) and not as_json:
+        from triton_watchdog.commands.daemon_display import print_daemon_report  # slow to import
+
+        print_daemon_report(analysis.report)
+    else:
+        print_report(analysis.report if as_json else analysis.summary, as_json=as_json)
     if html:
-        write_html(html, analysis.report, analysis.traces)
+        write_html(html, analysis.report, analysis.traces, analysis.incident_traces)
     return analysis.report.exit_code or (0 if analysis.is_complete else EXIT_CANNOT)
 
 

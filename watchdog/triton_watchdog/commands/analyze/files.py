@@ -12,26 +12,32 @@ from triton_watchdog.commands.analyze.analysis import (
     USUAL_CONFIRM_AFTER,
     Analysis,
     duration_of,
+    end_of,
     fit_confirm_after,
     format_moment,
+    lasts_until,
     timed,
 )
-from triton_watchdog.commands.analyze.crashes import crash_finding
+from triton_watchdog.commands.analyze.crashes import crash_finding, gone_sentence
 from triton_watchdog.commands.analyze.jumps import jump_finding
+from triton_watchdog.commands.analyze.log_end import with_end_of_loop
 from triton_watchdog.config.analyze import Hints
+from triton_watchdog.core.dates import date
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.findings import Finding, by_urgency
-from triton_watchdog.core.report import Report
+from triton_watchdog.core.report import Report, SavedReport
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration
 from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.memory import memory_findings
 from triton_watchdog.explain.stalls import trace_stalls
 from triton_watchdog.pipeline.replay import replay
-from triton_watchdog.readers.bundle import read_bundle
+from triton_watchdog.readers.bundle import Bundle, read_bundle
 from triton_watchdog.readers.files import Log, read_log
 from triton_watchdog.readers.naming import distinct
 from triton_watchdog.readers.source import STDIN, on_progress, plain_text, read_bytes
+
+MAX_ON_RECORD = 5
 
 
 def analyze_files(
@@ -48,7 +54,13 @@ def analyze_files(
     for path, name in zip(paths, _names(paths), strict=True):
         on_progress.set(partial(progress, f"{name}, lines read"))
         log = read_file(path, name, settings)
+        if isinstance(log, Bundle):
+            if len(paths) == 1 and (told := _as_the_daemon_told_it(log, settings)):
+                return told
+            log = Log(log.log.traces, [*log.log.notes, *_on_record(log.report, name)])
         notes += log.notes
+        if not log.traces:
+            continue
         confirm_after = _confirm_after(log.traces, settings.confirm_after, name, notes)
         reports = _reports(log.traces, confirm_after, partial(progress, f"{name}, samples analyzed"), notes)
         series += reports
@@ -58,12 +70,33 @@ def analyze_files(
     return Analysis(report, report, traces)
 
 
-def read_file(path: str, name: str, hints: Hints) -> Log:
+def read_file(path: str, name: str, hints: Hints) -> Log | Bundle:
     try:
         content = read_bytes(path)
-        return read_bundle(content, name, hints) or read_log(plain_text(content), name, hints, path)
+        if bundle := read_bundle(content, name, hints):
+            return bundle
+        text = plain_text(content)
+        return with_end_of_loop(read_log(text, name, hints, path), text, hints)
     except UserError as error:
         raise UserError(f"{'standard input' if path == STDIN else path}: {error}") from None
+
+
+def _as_the_daemon_told_it(bundle: Bundle, hints: Hints) -> Analysis | None:
+    """None where the flags ask for another judgement of its traces."""
+    traces, report = bundle.log.traces, bundle.report
+    usual = (None, *(trace.origin.confirm_after for trace in traces if trace.origin))
+    if report is None or hints.limit or hints.confirm_after not in usual:
+        return None
+    ends = f"The record ends at {date(report.time)}. Findings are as they stood then."
+    report = replace(report, notes=(*bundle.log.notes, ends, *report.notes))
+    return Analysis(report, report, traces, incident_traces=bundle.incident_traces)
+
+
+def _on_record(report: SavedReport | None, name: str) -> list[str]:
+    """What no trace can show."""
+    known = (*report.findings, *report.incidents) if report else ()
+    deaths = dict.fromkeys(f"{date(one.since)}: {one.summary}" for one in known if one.rules.about == "death")
+    return [f"{name}: the daemon's record says, of {death}" for death in list(deaths)[:MAX_ON_RECORD]]
 
 
 def _names(paths: Sequence[str]) -> list[str]:
@@ -110,7 +143,13 @@ def _reports(
             report = replace(without_time_left(reported), name=trace.name, limit_bytes=report.limit_bytes)
         reports.append(report)
         done += len(trace.time)
-    return list(map(_with_daemons_time_left, timed(traces, reports), daemons))
+    end, reports = end_of(traces), list(map(_with_daemons_time_left, timed(traces, reports), daemons))
+    return [
+        replace(report, gone=False)
+        if lasts_until(trace, end)
+        else replace(without_time_left(report), gone=True)
+        for trace, report in zip(traces, reports, strict=True)
+    ]
 
 
 def _with_daemons_time_left(report: SeriesReport, reported: SeriesReport | None) -> SeriesReport:
@@ -129,18 +168,25 @@ def _findings(
     traces: Sequence[Trace], reports: Sequence[SeriesReport], confirm_after: float, notes: list[str]
 ) -> list[Finding]:
     found: dict[str, list[Finding]] = {}
+    end = end_of(traces)
     for trace, report in zip(traces, reports, strict=True):
-        found[trace.name] = memory_findings([report], stalls=trace_stalls(trace, confirm_after))
-        if crash := crash_finding(trace, report, confirm_after):
+        gone = gone_sentence(trace, end) if report.gone else None
+        found[trace.name] = (
+            [] if gone else memory_findings([report], stalls=trace_stalls(trace, confirm_after))
+        )
+        if crash := crash_finding(trace, report, confirm_after, end):
             found[trace.name] = [crash, *(other for other in found[trace.name] if other.kind != "leak")]
         else:
             notes += _ended_leak(report)
             if all(one.severity == "info" for one in found[trace.name]):
-                found[trace.name] += filter(None, [jump_finding(trace, confirm_after)])
+                found[trace.name] += filter(None, [jump_finding(trace, confirm_after, gone)])
     # A process's leak also shows in its GPU or container, and is one finding.
     in_whole = {name: {finding.kind for finding in findings} for name, findings in found.items()}
-    for trace in traces:
+    leaking = {report.name for report in reports if report.verdict == "leak"}
+    for trace, report in zip(traces, reports, strict=True):
         whole = trace.part_of or ""
+        if report.gone and whole in leaking:  # that is some other process's leak by now
+            continue
         for index, finding in enumerate(found[trace.name]):
             if finding.kind in in_whole.get(whole, ()) and finding.kind != "model_stalled":
                 found[whole] = [other for other in found[whole] if other.kind != finding.kind]

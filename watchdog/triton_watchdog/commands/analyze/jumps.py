@@ -11,7 +11,8 @@ from triton_watchdog.core.words import counted
 from triton_watchdog.explain.jumps import FULL, REMEDY, jumped_from
 
 
-def jump_finding(trace: Trace, confirm_after: float) -> Finding | None:
+def jump_finding(trace: Trace, confirm_after: float, gone: str | None) -> Finding | None:
+    """`gone` is the sentence for a series that ends before its log."""
     if trace.limit_bytes is None:
         return None
     is_full = trace.memory_bytes >= FULL * trace.limit_bytes
@@ -22,14 +23,17 @@ def jump_finding(trace: Trace, confirm_after: float) -> Finding | None:
     row = max(jumps)
     when, limit, last = float(trace.time[row]), trace.limit_bytes[row], trace.memory_bytes[-1]
     peak = trace.memory_bytes[row:].max()
-    summary = (
-        f"{trace.name} jumped from {format_size(jumps[row])} to {format_size(peak)} at {format_moment(when)}, "
-        f"which left {format_size(max(limit - peak, 0))} of its {format_size(limit)} limit. "
-        + (f"It then fell to {format_size(last)}." if last < FALLS_TO * peak else "It has stayed there.")
+    title = (
+        f"{trace.name} jumped from {format_size(jumps[row])} to {format_size(peak)} at {format_moment(when)}"
     )
+    then = f"It then fell to {format_size(last)}." if last < FALLS_TO * peak else "It has stayed there."
+    left = f"{format_size(max(limit - peak, 0))} of its {format_size(limit)} limit"
+    summary = f"{title}, which left {left}. {gone or then}"
     often = (f"It happened {counted(len(jumps), 'time')} in this log.",) * (len(jumps) > 1)
     identity, series = f"running_out:{trace.name}", (trace.name,)
-    return Finding(identity, "running_out", "warning", summary, REMEDY, when, series, evidence=often)
+    return Finding(
+        identity, "running_out", "warning", summary, REMEDY, when, series, evidence=often, title=title
+    )
 
 
 def _jumped_from(trace: Trace, row: int, confirm_after: float) -> float | None:

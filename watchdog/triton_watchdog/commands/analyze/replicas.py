@@ -13,6 +13,7 @@ from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.core.words import first_few
 from triton_watchdog.explain import rollback
 from triton_watchdog.explain.memory import memory_findings
+from triton_watchdog.explain.titles import title_at, title_of
 from triton_watchdog.readers.prometheus.discovery import PodName
 
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes leaves out vowels
@@ -128,8 +129,9 @@ def _merge(
     evidence = finding.evidence
     if lead.is_gone and lead.report.last_seen:
         evidence = (f"Last seen {format_moment(lead.report.last_seen)} UTC: it no longer runs.", *evidence)
-    row, summary = lead.report, finding.summary
+    row, summary, title = lead.report, finding.summary, title_of(finding)
     if len(pods) > 1:
+        title = title_at(finding.kind, f"{len(pods)} of {replicas} pods of {key[0]}")
         summary = f"{len(pods)} of {replicas} pods of {key[0]}; the most urgent: {summary}"
         evidence = (*evidence, f"Pods: {first_few(_pods(series for series, _ in members), 12)}.")
         row = replace(row, name=f"{key[0]}: {lead.holder if key[1] == 'host' else 'gpu'} ({len(pods)} pods)")
@@ -137,6 +139,7 @@ def _merge(
         finding,
         id=":".join(str(part) for part in (finding.kind, *key[:2], finding.driver, finding.suspect) if part),
         severity=max((member.severity for _, member in members), key=SEVERITY_RANK.__getitem__),
+        title=title,
         summary=summary,
         since=min((member.since for _, member in members if member.since is not None), default=None),
         series=tuple(series.report.name for series, _ in members),

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +15,7 @@ from triton_watchdog.commands.soak.baseline import read_baseline
 from triton_watchdog.commands.soak.gate import evaluate
 from triton_watchdog.commands.soak.markdown import summary
 from triton_watchdog.commands.soak.recording import record
-from triton_watchdog.commands.soak.result import EXIT_CODES
+from triton_watchdog.commands.soak.result import EXIT_CODES, headline_of
 from triton_watchdog.config.soak import SoakSettings
 from triton_watchdog.core import logs
 from triton_watchdog.core.errors import UserError
@@ -66,13 +65,13 @@ def soak(
     output = sys.stderr if as_json else None
     recording = record(settings, command, lambda line: progress.print(text(line, "dim")), stdout=output)
     result, report, all_traces = evaluate(recording, settings, earlier)
-    conclusion = f"{result.outcome.upper()}: {result.reason}"
+    conclusion = headline_of(result)
     print_report(report, as_json=as_json)
-    console(stderr=as_json).print(text(conclusion, _STYLES[result.outcome]), soft_wrap=True)
+    console(stderr=as_json).print(text(conclusion.text, _STYLES[result.outcome]), soft_wrap=True)
     if markdown:
         write("--markdown", markdown, summary(result, report))
     if html:
-        write_html(html, replace(report, notes=(conclusion, *report.notes)), all_traces)
+        write_html(html, report, all_traces, outcome=conclusion)
     if traces:
         _write_traces(traces, all_traces)
     return EXIT_CODES[result.outcome]

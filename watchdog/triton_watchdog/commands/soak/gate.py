@@ -24,6 +24,7 @@ from triton_watchdog.core.report import Report
 from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.units import format_duration, format_size
 from triton_watchdog.core.words import listed, quoted
+from triton_watchdog.explain.titles import title_of
 from triton_watchdog.pipeline.cycle import Pipeline
 
 CONFIRM_SHARE = 1 / 3  # of the time under load
@@ -125,7 +126,7 @@ def _why_failed(run: _Run, settings: SoakSettings) -> str | None:
     budget = settings.max_bytes_per_request
     deaths = (one for one in findings if one.rules.about == "death" or one.kind == "instance_died")
     for finding in (*(one for one in findings if one.kind == "leak"), *deaths):
-        return finding.summary.partition(". ")[0].removesuffix(".") + "."
+        return f"{title_of(finding)}{_pace(finding, run.report)}."
     for series in run.series:
         if budget and (growth := growth_per_request(series)) > budget:
             return (
@@ -137,6 +138,14 @@ def _why_failed(run: _Run, settings: SoakSettings) -> str | None:
             f"{change.sentence}: more than --max-increase-percent ({settings.max_increase_percent:g}) allows."
         )
     return None
+
+
+def _pace(finding: Finding, report: Report) -> str:
+    lead = next((one for one in report.series if one.name in finding.series[:1]), None)
+    if lead and lead.bytes_per_request:
+        target = f" to {listed(finding.models, 'or')}" if finding.models else ""
+        return f": {format_size(lead.bytes_per_request)} per request{target}"
+    return f": {format_size(finding.bytes_per_hour)}/h" if finding.bytes_per_hour else ""
 
 
 def _why_unserved(run: _Run, allowed_percent: float) -> str | None:

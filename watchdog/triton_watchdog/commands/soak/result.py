@@ -5,9 +5,11 @@ from typing import Literal
 
 from triton_watchdog.commands.soak.baseline import Change
 from triton_watchdog.core.report import Report
+from triton_watchdog.web.headline import Headline
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES: dict[Outcome, int] = {"pass": 0, "fail": 1, "inconclusive": 2}
+_TONES: dict[Outcome, str] = {"pass": "ok", "fail": "critical", "inconclusive": "warning"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,3 +37,8 @@ class Result:
 @dataclass(frozen=True, slots=True)
 class SoakReport(Report):
     soak: Result | None = None
+
+
+def headline_of(result: Result) -> Headline:
+    """A run can fail, or test nothing, with no finding to show for it."""
+    return Headline(f"{result.outcome.upper()}: {result.reason}", _TONES[result.outcome])

@@ -55,10 +55,27 @@ function beingRead(page) {
   });
 }
 
+// Moving an element drops its focus, and one with no id may be reused for something else. So it is found again.
+function keepingFocus(change) {
+  const focused = document.activeElement;
+  const { localName, textContent } = focused;
+  const part = focused.closest("main [id]");
+  change();
+  const now = part && document.getElementById(part.id);
+  if (!now) return;
+  const alike = [...now.querySelectorAll(localName)].filter((one) => one.textContent === textContent);
+  const target = part === focused ? now : alike.includes(focused) ? focused : (alike[0] ?? focused);
+  if (target === document.activeElement) return;
+  for (const fold of document.querySelectorAll("details")) {
+    if (fold.contains(target) && fold.firstElementChild !== target) fold.open = true;
+  }
+  target.focus({ preventScroll: true });
+}
+
 function show(page) {
   const part = scrollY > 0 && beingRead(page);
   const top = part && part.getBoundingClientRect().top;
-  update(document.querySelector("main"), page.querySelector("main"));
+  keepingFocus(() => update(document.querySelector("main"), page.querySelector("main")));
   if (part) scrollBy(0, document.getElementById(part.id).getBoundingClientRect().top - top);
   document.title = page.title;
 }
