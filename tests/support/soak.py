@@ -1,9 +1,11 @@
 """Runs the `soak` command on a recording, in place of a server and a load."""
 
+import re
 from unittest.mock import patch
 
 from click.testing import CliRunner
 
+from tests.support.needs import ROOT
 from triton_watchdog.commands.soak import command
 
 
@@ -17,3 +19,14 @@ def soak_of(recording, *flags):
         return (
             CliRunner().invoke(command.soak, [*map(str, flags), "--", "load"], catch_exceptions=False).stdout
         )
+
+
+def lines_of_the_manual(outcome):
+    """The example in docs/soak.md that ends with this outcome, without its figures."""
+    examples = re.findall(r"```text\n(.*?)```", (ROOT / "docs/soak.md").read_text(), re.DOTALL)
+    (example,) = (one for one in examples if f"{outcome}: " in one)
+    return without_figures(example)
+
+
+def without_figures(output):
+    return re.sub(r"\d[\d.,]*( ([KMG]i)?B)?", "N", output).strip().splitlines()

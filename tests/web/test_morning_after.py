@@ -2,19 +2,23 @@
 
 import json
 import re
+import shutil
 import subprocess
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from tests.commands.analyze.test_shared_limits import FIRST_RELEASE
 from tests.commands.analyze.test_user_logs import run
 from tests.commands.soak.test_gate import recorded
 from tests.commands.test_status import shown as status_of
 from tests.support.analyze import analyze
 from tests.support.daemon import COMMAND
 from tests.support.monitoring_reports import NOW, serving
+from tests.support.needs import ROOT
 from tests.support.sleep import after_mounting
 from tests.support.soak import soak_of
 from tests.web.simulated import STEP, small_server
@@ -226,3 +230,13 @@ def test_a_process_that_vanishes_before_its_log_ends_is_gone(tabs, tmp_path, lin
         assert "holds" not in text and not COUNTDOWN.search(text)
         assert "Gone before the log ends" in card(tab.page, series.name).inner_text()
         assert tab.page.locator("path.forecast").count() == 0
+
+
+def test_what_the_first_release_stored_opens_whole(tabs, tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/state-release-0.1", tmp_path / "state")
+    for bundle in (bundled(tmp_path), Path(shutil.copy(FIRST_RELEASE, tmp_path))):
+        with zipfile.ZipFile(bundle) as archive:
+            saved = json.loads(archive.read("report.json"))
+        summaries = {one["summary"].replace("`", "") for one in (*saved["findings"], *saved["incidents"])}
+        for tab in opened(tabs, as_page(bundle)[1]):
+            assert set(tab.page.locator(".summary").all_text_contents()) == summaries != set()

@@ -13,6 +13,7 @@ from tests.support.leftovers import Footprint
 from tests.support.load import load_command
 from tests.support.models import Model, leaking, plain, streaming
 from tests.support.needs import ROOT
+from tests.support.soak import lines_of_the_manual, without_figures
 from tests.support.triton import LEAKY_TRITON, Triton
 from tests.support.waiting import wait_for
 from triton_watchdog.commands.demo.install import CURRENT_TRITON
@@ -157,3 +158,5 @@ def test_90_seconds_tell_the_leaking_release_from_the_fixed_one(tmp_path, versio
         result = soak(server, "--", *load_command(server, 90, stream=25))
     print(result.stdout)
     assert result.returncode == exit_code, result.stderr
+    lines = lines_of_the_manual("FAIL" if exit_code else "PASS")
+    assert without_figures(result.stdout)[-len(lines) :] == lines

@@ -27,6 +27,7 @@ class Card:
     chart: Chart | None = None
     last_sample: float | None = None
     csv_link: str | None = None
+    moment: str = "raised"  # what the upright in an incident's chart marks
 
 
 def card(
@@ -64,7 +65,8 @@ def incident_card(incident: Incident, trace: Trace | None) -> Card | None:
         suspect=incident.suspect,
     )
     chart = draw(series, trace, NARROW_COLUMNS, with_forecast=False, moment=incident.since)
-    return Card(series, True, True, chart, float(trace.time[-1])) if chart else None
+    moment = "last seen" if incident.noticed else "raised"
+    return Card(series, True, True, chart, float(trace.time[-1]), moment=moment) if chart else None
 
 
 def leading_series(report: Report) -> dict[str, int]:
