@@ -3,6 +3,8 @@
 import io
 import json
 import shutil
+import sqlite3
+import subprocess
 import time
 import zipfile
 from contextlib import closing
@@ -12,7 +14,9 @@ import pytest
 from click.testing import CliRunner
 
 from tests.alerts.examples import LEAK, report
+from tests.support.daemon import COMMAND
 from tests.support.needs import ROOT
+from tests.support.read_only import read_only
 from triton_watchdog.alerts.silences import Silences
 from triton_watchdog.commands import commands
 from triton_watchdog.core.errors import UserError
@@ -115,3 +119,16 @@ def test_a_bundle_of_the_first_release_s_state_has_its_traces(tmp_path):
     ):
         with pytest.raises(UserError, match=error):
             run(state, "bundle", str(out))
+
+
+def test_a_read_only_folder_of_a_daemon_that_was_killed_while_saving_is_bundled(tmp_path):
+    source = shutil.copytree(ROOT / "tests/fixtures/state-release-0.1", tmp_path / "source")
+    whole = zipfile.ZipFile(io.BytesIO(run(source, "bundle", "-").stdout_bytes)).read("report.json")
+    with closing(sqlite3.connect(source / "state.db")) as database:
+        database.execute("PRAGMA cache_size = 1")  # so that the change reaches the file before its commit
+        database.execute("UPDATE entries SET body = zeroblob(50000)")
+        state = shutil.copytree(source, tmp_path / "state")
+    assert (state / "state.db-journal").exists()
+    line = [*read_only(state), *COMMAND, "bundle", "-", "--state-dir", state]
+    bundle = subprocess.run(line, capture_output=True, check=True).stdout
+    assert zipfile.ZipFile(io.BytesIO(bundle)).read("report.json") == whole

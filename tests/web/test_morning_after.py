@@ -19,7 +19,7 @@ from tests.support.analyze import analyze
 from tests.support.daemon import COMMAND
 from tests.support.monitoring_reports import NOW, serving
 from tests.support.needs import ROOT
-from tests.support.sleep import after_mounting
+from tests.support.read_only import read_only
 from tests.support.soak import soak_of
 from tests.web.simulated import STEP, small_server
 from tests.web.test_on_call import COUNTDOWN, card, opened
@@ -117,10 +117,7 @@ def test_a_bundle_of_a_read_only_folder_tells_the_story_of_the_page(tabs, leaked
     leaked.models["tagger"].leak = 0
     leaked.silences = (Silence("embed", NOW + 9 * DAY, NOW, "long expired by now"),)
     leaked.kill().start().run(2 * DAY).save().close()
-    state = tmp_path / "state"
-    bundle = bundled(
-        tmp_path, after_mounting(f"mount --bind {state} {state} && mount -o remount,bind,ro {state}")
-    )
+    bundle = bundled(tmp_path, read_only(tmp_path / "state"))
     done, url = as_page(bundle)
     assert done.returncode == 1 and "No findings" not in done.stdout
     assert f"It holds {format_size(leaked.peak)}" in done.stdout and "OOM kill" in done.stdout

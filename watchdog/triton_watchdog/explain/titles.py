@@ -40,11 +40,10 @@ _TITLES = {
 
 
 def title_of(finding: Finding) -> str:
-    subject = listed(finding.models) or next(iter(finding.series), "Triton")
-    pattern = _TITLES.get(finding.kind, finding.kind.replace("_", " ").capitalize())
-    return finding.title or pattern.format(subject)
+    return finding.title or title_at(
+        finding.kind, listed(finding.models) or next(iter(finding.series), "Triton")
+    )
 
 
 def title_at(kind: str, place: str) -> str:
-    """For memory, whose place is not always its model's."""
-    return _TITLES[kind].format(place)
+    return _TITLES.get(kind, kind.replace("_", " ").capitalize()).format(place)
