@@ -8,12 +8,14 @@ from triton_watchdog.explain.server_life import ServerLife
 from triton_watchdog.storage.codec import decode, encode
 
 
-def look(life, time, pid, cgroup=None, machine=0, fullness=0.5, shared=False):
+def look(life, time, pid, cgroup=None, machine=0, fullness=0.5, shared=False, **asked):
     server = pid and ServerProcess(pid, 0, (), (), "none", True, pid)
     host = HostSample(
         server, container_oom_kills=cgroup, machine_oom_kills=machine, container_is_shared=shared
     )
-    life.update(Observation(time, host, triton_answers=bool(pid)), [], Limit("limit", fullness, 1), 1800, {})
+    life.update(
+        Observation(time, host, triton_answers=bool(pid)), [], Limit("limit", fullness, 1), 1800, {}, **asked
+    )
     return server_deaths.check(None, ServerState(10, 1800, life))
 
 
@@ -44,3 +46,11 @@ def test_a_death_survives_a_restart_of_the_watchdog_and_fades_once_triton_is_bac
     assert [one.id for one in look(life, 9000, None)] == [death.id]
     assert [one.id for one in look(life, 9010, 11)] == [death.id]
     assert look(life, 9010 + 1801, 11) == []
+
+
+@pytest.mark.parametrize(("kills", "words"), [(0, "/triton/livez asked"), (1, "likely an OOM kill")])
+def test_a_restart_that_was_asked_for_is_no_oom_kill_unless_the_kernel_counted_one(kills, words):
+    life = ServerLife()
+    look(life, 0, 100, fullness=0.95)
+    (finding,) = look(life, 10, 200, machine=kills, was_asked=True)
+    assert words in finding.summary and "Start Triton" not in finding.remedy

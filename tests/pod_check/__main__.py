@@ -97,7 +97,7 @@ def livez_comes_before_the_kill(pod):
         pod.until(lambda: pod.restarts()["triton"], "the restart")
     assert pod.last_end("triton")["exitCode"] == 0, pod.last_end("triton")
     death = pod.until(
-        lambda: [one for one in pod.findings("server_died") if "is back" in one["summary"]], "its return"
+        lambda: [one for one in pod.findings("server_died") if "restarted" in one["summary"]], "its return"
     )[0]
     assert "OOM" not in death["summary"] and "/triton/livez" in death["summary"], death
     passed(f"{due} {death['summary']}")

@@ -123,7 +123,9 @@ class Daemon:
             with self._errors.caught(part):  # a part that fails keeps its last findings
                 self._own_findings[part] = findings()
         others = [finding for findings in self._own_findings.values() for finding in findings]
-        report = self._pipeline.cycle(others, self._actions.busy_models())
+        report = self._pipeline.cycle(
+            others, self._actions.busy_models(), restart_due=bool(self._report.restart_due)
+        )
         self._finished_at = time.monotonic()
         return report
 

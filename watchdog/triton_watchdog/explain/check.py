@@ -39,6 +39,7 @@ class ServerView:
     sources: Sequence[SourceStatus] = ()
     others: Sequence[Finding] = ()  # from outside the checks, such as those about actions
     acting_on: frozenset[str] = frozenset()
+    restart_due: bool = False  # /triton/livez has been asking for one since the last cycle
     settings: ServerSettings = field(default_factory=ServerSettings)
     diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)  # by series
     deploys: Deploys = field(default_factory=lambda: Deploys({}))
@@ -94,7 +95,9 @@ class ServerState:
     def update(self, view: ServerView) -> None:
         seen, triton = view.observation, view.observation.triton
         limit = view.account.memory.limits.get(SERVER)
-        self.life.update(seen, view.series, limit, self.confirm_after, view.killed)
+        self.life.update(
+            seen, view.series, limit, self.confirm_after, view.killed, was_asked=view.restart_due
+        )
         process = seen.host.server if seen.host and seen.host.server else self.facts.process
         self.facts = replace(self.facts, process=process, settings=view.settings)
         if triton:

@@ -44,6 +44,7 @@ class Death:
     heap: str | None = None  # a sentence on what held most of it
     allocated_by: tuple[Frame, ...] = ()
     last_seen: float | None = None  # alive; `time` is when it was first seen dead
+    was_asked: bool = False  # it ended while /triton/livez asked for a restart
 
 
 @dataclass(slots=True)
@@ -70,13 +71,15 @@ class ServerLife:
         around: Limit | None,
         keep_for: float,
         killed: Mapping[str, Diagnosis],
+        *,
+        was_asked: bool = False,
     ) -> None:
         """A death is remembered for `keep_for` seconds after Triton is back."""
         host, now, answers = seen.host, seen.time, seen.triton_answers
         if host:
             identity = [host.server.pid, host.server.start_ticks] if host.server else None
             if self.seen and self.seen.identity != identity:
-                self._record_death(self.seen, host, now, killed)
+                self._record_death(self.seen, host, now, killed, was_asked)
                 answers = answers and identity is not None  # the reply may be the dead server's last
             if identity:
                 answered = answers or bool(self.seen and self.seen.answered)
@@ -93,10 +96,13 @@ class ServerLife:
             self.death, self.deaths = None, 0
 
     def _record_death(
-        self, seen: LastSeen, host: HostSample, now: float, killed: Mapping[str, Diagnosis]
+        self, seen: LastSeen, host: HostSample, now: float, killed: Mapping[str, Diagnosis], was_asked: bool
     ) -> None:
-        self.seen, self.death = None, Death(now, *_oom_verdict(seen, host, now), seen.growing, seen.models)
-        self.death.last_seen = seen.time
+        self.seen, self.death = (
+            None,
+            Death(now, *_oom_verdict(seen, host, now, was_asked), seen.growing, seen.models),
+        )
+        self.death.last_seen, self.death.was_asked = seen.time, was_asked and self.death.oom == "unknown"
         if killed:
             role = max(killed, key=lambda role: killed[role].allocated_bytes)
             self.death.heap, self.death.allocated_by = at_death(role, killed[role]), killed[role].allocated_by
@@ -133,7 +139,7 @@ def _growth(series: SeriesReport) -> str:
     return f"{who} ({'GPU' if place.gpu else 'host'} memory) by {format_size(rate)}/h{cause}{level}"
 
 
-def _oom_verdict(seen: LastSeen, host: HostSample, now: float) -> tuple[str, list[str]]:
+def _oom_verdict(seen: LastSeen, host: HostSample, now: float, was_asked: bool) -> tuple[str, list[str]]:
     def rose(before: int | None, after: int | None) -> bool | None:
         is_recent = abs(now - seen.time) <= MAX_GAP_SECONDS
         return after > before if is_recent and before is not None and after is not None else None
@@ -148,6 +154,8 @@ def _oom_verdict(seen: LastSeen, host: HostSample, now: float) -> tuple[str, lis
     # A restarted container has a new cgroup, so a counter that did not rise proves nothing by itself.
     if on_machine and (was_full or in_cgroup is None or host.server):
         return "likely", ["The kernel counted an OOM kill on this machine as Triton died.", *level]
+    if was_asked and on_machine is False:  # a restart is due only when it is nearly full
+        return "unknown", ["The kernel counted no OOM kill.", *level]
     if was_full:
         return "likely", level
     if on_machine is False:

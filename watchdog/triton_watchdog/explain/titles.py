@@ -6,6 +6,7 @@ from triton_watchdog.core.words import listed
 # `{}` stands for its models, or else for its leading series.
 _TITLES = {
     "leak": "Leak in {}",
+    "leak_or_hang": "A leak or a hang in {}",
     "running_out": "Memory is running out in {}",
     "thrashing": "Triton is thrashing at its limit",
     "retention": "Retention in {}",
@@ -27,6 +28,7 @@ _TITLES = {
     "model_config": "A problem in the config of {}",
     "advisory": "A known problem can affect {}",
     "blind_source": "The watchdog is partly blind",
+    "bad_setting": "The watchdog has a bad setting",
     "state_degraded": "The watchdog's state is at risk",
     "sink_failing": "Alerts are not being delivered",
     "watchdog_error": "The watchdog met an error",

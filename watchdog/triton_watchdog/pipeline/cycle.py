@@ -100,13 +100,26 @@ class Pipeline:
         trace = self.tracker.trace(name, seconds)
         return trace and trace.with_report_from(self._series)
 
-    def cycle(self, others: Sequence[Finding] = (), acting_on: frozenset[str] = frozenset()) -> DaemonReport:
+    def cycle(
+        self,
+        others: Sequence[Finding] = (),
+        acting_on: frozenset[str] = frozenset(),
+        *,
+        restart_due: bool = False,
+    ) -> DaemonReport:
         if step := self.clock.follow_system_clock():
             self.tracker.correct_clock(step)
-        return self.evaluate(self._sources.sample(self._source_timeout), others, acting_on)
+        return self.evaluate(
+            self._sources.sample(self._source_timeout), others, acting_on, restart_due=restart_due
+        )
 
     def evaluate(
-        self, seen: Observation, others: Sequence[Finding] = (), acting_on: frozenset[str] = frozenset()
+        self,
+        seen: Observation,
+        others: Sequence[Finding] = (),
+        acting_on: frozenset[str] = frozenset(),
+        *,
+        restart_due: bool = False,
     ) -> DaemonReport:
         """`others` are findings from outside the pipeline; `acting_on` are the models being reloaded."""
         before, tracker, sources = self.account, self.tracker, self._sources.statuses()
@@ -143,6 +156,7 @@ class Pipeline:
             sources=sources,
             others=[*others, *tracker.faults.values(), *_left_out(tracker.left_out)],
             acting_on=acting_on,
+            restart_due=restart_due,
             settings=self._settings,
             diagnoses=self.diagnoses,
             has_heap_sampler=self.heaps.is_in_server,

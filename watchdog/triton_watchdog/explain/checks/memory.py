@@ -43,6 +43,7 @@ def _or_a_hang(leak: Finding) -> Finding:
         leak,
         id=f"leak_or_hang:{leak.series[0]}",
         kind="leak_or_hang",
+        title=None,
         summary=f"Host memory grows by {format_size(leak.bytes_per_hour or 0)}/h with requests to "
         f"{listed(leak.models, 'or')}. The engine shows no progress, so they may be waiting in it.",
         remedy="Send it a request. If no answer comes, it has hung: move traffic away and restart Triton. "
