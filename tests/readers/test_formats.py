@@ -163,7 +163,9 @@ def test_grafana(shape):
 
 
 def test_grafana_changes_unit_within_a_column_and_leaves_gaps():
-    trace = only("Time,a\n2024-01-01 00:00,999 MB\n2024-01-01 00:01,undefined\n2024-01-01 00:02,1.01 GB\n")
+    trace = only(
+        '"Time","a"\n2024-01-01 00:00,999 MB\n2024-01-01 00:01,undefined\n2024-01-01 00:02,1.01 GB\n'
+    )
     assert trace.memory_bytes.tolist() == [999e6, 1.01e9]
 
 

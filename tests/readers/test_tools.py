@@ -223,10 +223,9 @@ def test_a_restart_is_one_series_and_processes_side_by_side_are_two():
     assert last_values(text, column=("worker",)) == {"worker pid 20": 2, "worker pid 21": 3}
 
 
-def test_of_a_whole_machine_the_largest_processes_are_read():
+def test_of_a_whole_machine_every_process_is_read():
     result = read(looped(lambda i: "PID RSS COMMAND\n" + "\n".join(f"{n} {n} p{n}" for n in range(1, 100))))
-    assert [trace.name for trace in result.traces] == [f"log: p{n}" for n in range(60, 100)]
-    assert "40 largest processes of 99" in result.notes[1]
+    assert [trace.name for trace in result.traces] == [f"log: p{n}" for n in range(1, 100)]
 
 
 def test_a_process_on_a_gpu_has_the_gpus_room_left():

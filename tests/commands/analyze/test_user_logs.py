@@ -58,13 +58,49 @@ def test_a_tools_log(file):
         assert series.bytes_per_hour == pytest.approx(expect["bytes_per_hour"], rel=0.05)
 
 
-@pytest.mark.parametrize("file", ["top-grep-a.log", "vmstat-a.log"])
+@pytest.mark.parametrize("file", ["top-grep-a.log", "vmstat-a.log", "two-shapes-a.log", "share-a.csv"])
 def test_without_its_flags_it_is_refused_with_a_command_that_works(file):
     with pytest.raises(UserError) as refusal:
         run(USER_LOGS / file)
     path, *flags = shlex.split(str(refusal.value).partition("triton-watchdog analyze ")[2])
     assert set(flags[::2]) == set(CASES[file]["args"][::2])
     assert run(path, flags).series
+
+
+def check_case(file, report):
+    expect = CASES[file]["expect"]
+    (series,) = (one for one in report.series if one.verdict == "leak")
+    assert series.memory_bytes == pytest.approx(expect["last_bytes"], rel=0.002)
+    assert series.bytes_per_hour == pytest.approx(expect["bytes_per_hour"], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *("two-writers-a.log", "two-shapes-a.log", "wrong-ms-a.csv", "new-year-a.log"),
+        *("two-marks-a.csv", "share-a.csv", "ruled-time-a.log", "ragged-times-a.csv"),
+    ],
+)
+def test_a_log_of_an_awkward_shape(file):
+    check_case(file, run(USER_LOGS / file, CASES[file]["args"]))
+
+
+@pytest.mark.parametrize("file", ["df-shm-a.log", "pair-cells-a.csv"])
+def test_the_command_in_a_refusal_gives_the_right_values(file):
+    with pytest.raises(UserError) as refusal:
+        run(USER_LOGS / file)
+    path, *flags = shlex.split(str(refusal.value).partition("triton-watchdog analyze ")[2])
+    check_case(file, run(path, flags))
+
+
+def test_the_smallest_of_many_processes_is_found_to_leak(tmp_path):
+    others = "".join(f"{pid} 900000 big{pid}\n" for pid in range(10, 60))
+    samples = (
+        f"{1_780_000_000 + 120 * i}\nPID RSS COMMAND\n7 {9000 + 4000 * i} small\n{others}" for i in range(90)
+    )
+    (tmp_path / "ps.log").write_text("".join(samples))
+    report = run(tmp_path / "ps.log")
+    assert (len(report.series), [one.series for one in report.findings]) == (51, [("ps.log: small",)])
 
 
 def test_metrics_pages_bring_their_request_counts():

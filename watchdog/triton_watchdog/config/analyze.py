@@ -21,7 +21,7 @@ MATCHERS = re.compile(rf"{MATCHER.pattern}(?:,{MATCHER.pattern})*")
 def _unit(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    name = value.strip().lower().removesuffix("s")
+    name = re.sub(r"([kmgt])b?$", r"\1i", value.strip().lower().removesuffix("s"))  # MB is MiB, as in a log
     try:
         return 1.0 if name == "byte" else parse_size(name if name[:1].isdigit() else f"1{name or '?'}")
     except ValueError:

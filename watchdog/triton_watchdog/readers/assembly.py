@@ -1,17 +1,20 @@
 """Joins each memory signal with its limit and with what the server was doing, into a trace."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from triton_watchdog.config.analyze import Hints
+from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Trace
-from triton_watchdog.core.units import MIB
+from triton_watchdog.core.units import GIB, MIB, format_size
 from triton_watchdog.core.words import counted, excerpt, first_few
-from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
+from triton_watchdog.readers.choice import choose_memory, is_free, is_share, stated_unit, units_of
+from triton_watchdog.readers.doubts import doubt_about, stop_unless_chosen
 from triton_watchdog.readers.headings import Role, meaning, words
 from triton_watchdog.readers.naming import series_names
 from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
@@ -21,6 +24,7 @@ _POD_LABELS = ("cluster", "namespace", "pod")
 
 
 def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: list[str]) -> list[Trace]:
+    signals = [_as_limit(signal, signals) for signal in signals]
     memory = choose_memory(signals, hints)
     check_series_count(len(memory))
     _use(memory, notes)
@@ -30,10 +34,13 @@ def assemble(file_name: str, signals: Sequence[Signal], hints: Hints, notes: lis
     units = units_of(memory, hints, notes)
     names = series_names(file_name, memory)
     by_holder = {signal.labels.get("holder", ""): name for signal, name in zip(memory, names, strict=True)}
+    pairs = zip(memory, units, strict=True)
+    sized = [_in_use(signal, unit, by_role, hints, notes) for signal, unit in pairs]
+    _check(sized, names, hints, notes)
     traces = [
         replace(trace, part_of=by_holder.get(signal.part_of) if signal.part_of else None)
-        for signal, unit, name in zip(memory, units, names, strict=True)
-        if (trace := _trace(name, signal, unit, by_role, notes))
+        for signal, name in zip(sized, names, strict=True)
+        if (trace := _trace(name, signal, by_role, notes))
     ]
     chosen = dict.fromkeys(signal.name for signal in memory)
     shown = first_few(map(excerpt, chosen), 3)
@@ -69,19 +76,62 @@ def _use(signals: Sequence[Signal], notes: list[str]) -> None:
             notes.append(signal.remark)
 
 
-def _trace(
-    name: str, memory: Signal, unit: float, by_role: Mapping[Role, list[Signal]], notes: list[str]
-) -> Trace | None:
-    size = memory.values * unit
+def _as_limit(signal: Signal, signals: Sequence[Signal]) -> Signal:
+    """A `memory size` that never changes, beside a `memory usage`, is its total."""
+    if (
+        signal.name.lower().count("size")
+        and meaning(signal.name).role == "memory"
+        and not meaning(signal.name).is_process
+    ):
+        has_usage = any(re.search("use|usage", other.name.lower()) for other in signals)
+        if has_usage and len(np.unique(signal.values)) == 1:
+            return replace(signal, name=f"{signal.name} total")
+    return signal
+
+
+def _in_use(
+    memory: Signal, unit: float, by_role: Mapping[Role, list[Signal]], hints: Hints, notes: list[str]
+) -> Signal:
+    """The bytes in use, which are NaN where unknown, and their limit."""
+    size, limit = memory.values * unit, memory.limit
+    if limit is None or not (limit > 0).any():
+        limit = None if is_share(memory) else _limit(memory, unit, by_role)
+    if is_free(memory):
+        most = float(np.nanmax(size, initial=1, where=size < MAX_MEMORY))
+        if limit is None and most > (hints.limit or 0):
+            raise NeedsHint(
+                f"{excerpt(memory.name)} is what is free, up to {format_size(most)}, and no size of memory in "
+                "use: pass the total with --limit (for a machine, see `free -h`)",
+                limit=2.0 ** math.ceil(math.log2(max(most, GIB))),
+            )
+        notes.append(f"took the total less {excerpt(memory.name)} for the memory in use")
+        size = ((hints.limit or 0) if limit is None else limit) - size
     is_process = meaning(memory.name).is_process or memory.process_start is not None
     is_known = (size > 0 if is_process and (size > 0).any() else size >= 0) & (size < MAX_MEMORY)
     size = np.where(is_known, size, np.nan)  # a process that has exited reads as zero
+    return replace(memory, values=size, limit=None if limit is None else np.where(limit > 0, limit, np.nan))
+
+
+def _check(memory: Sequence[Signal], names: Sequence[str], hints: Hints, notes: list[str]) -> None:
+    """A misreading shows in most series of a file. One odd series among many only gets a note."""
+    doubts = [
+        f"{name or 'it'} {doubt}"
+        for name, one in zip(names, memory, strict=True)
+        if (doubt := doubt_about(one))
+    ]
+    if 2 * len(doubts) >= len(memory):
+        stop_unless_chosen(doubts[0], hints, notes)
+    notes += doubts[:2]
+
+
+def _trace(name: str, memory: Signal, by_role: Mapping[Role, list[Signal]], notes: list[str]) -> Trace | None:
+    size = memory.values
     keep = in_time_order(memory.time, size)
     if len(keep) < len(size) / 2:
         notes.append(
             f"its {counted(len(size), 'row')} have only {len(keep):,} different times; kept the last of each"
         )
-    keep = keep[is_known[keep]]
+    keep = keep[np.isfinite(size[keep])]
     if not len(keep):
         return None
     time, size = memory.time[keep], size[keep]
@@ -101,16 +151,11 @@ def _trace(
     queues = [values for _, values in beside("pending")]
     starts = [values for _, values in beside("process_start")]
     own_start = None if memory.process_start is None else memory.process_start[keep]
-    limit: Floats | None
-    if memory.limit is not None and (memory.limit > 0).any():
-        limit = np.where(memory.limit > 0, memory.limit, np.nan)[keep]
-    else:
-        limit = _limit(memory, unit, time, size, by_role)
     return Trace(
         name,
         time,
         size,
-        limit_bytes=limit,
+        limit_bytes=None if memory.limit is None else memory.limit[keep],
         process_start=starts[0] if starts else own_start,
         pending=known_sum(queues) if queues else None,
         requests=per_model("requests"),
@@ -136,12 +181,10 @@ def _same_holder(signal: Signal, memory: Signal) -> bool:
     return all(signal.labels[key] == memory.labels[key] for key in shared)
 
 
-def _limit(
-    memory: Signal, unit: float, time: Floats, size: Floats, by_role: Mapping[Role, list[Signal]]
-) -> Floats | None:
+def _limit(memory: Signal, unit: float, by_role: Mapping[Role, list[Signal]]) -> Floats | None:
     """The total of the same memory, or else what is used and what is free together."""
     own = meaning(memory.name)
-    for role in ("limit", "free"):
+    for role in ("limit",) if own.role == "free" else ("limit", "free"):
         usable = [s for s in by_role[role] if s.is_size and not s.problem and _same_holder(s, memory)]
         matches = [s for s in usable if meaning(s.name).subject == own.subject and s.name != memory.name]
         if not matches and role == "limit" and (own.role == "unknown" or len(usable) == 1):
@@ -151,10 +194,9 @@ def _limit(
         if matches:
             other = matches[0]
             same_unit = not other.in_bytes and stated_unit(other) in (None, stated_unit(memory))
-            values = aligned(other.time, other.values, time) * (
-                unit if same_unit else stated_unit(other) or unit
-            )
-            limit = values + size if role == "free" else values
+            its_unit = unit if same_unit else stated_unit(other) or unit
+            limit = aligned(other.time, other.values, memory.time) * its_unit
+            limit += memory.values * unit if role == "free" else 0
             is_known = (limit > 0) & (limit < MAX_MEMORY)
             return np.where(is_known, limit, np.nan) if is_known.any() else None
     return None

@@ -1,42 +1,66 @@
 """Chooses the signals that are memory in use, and their unit. Where that is unclear, it asks the user."""
 
 import fnmatch
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.core.units import KIB, MIB, format_size
+from triton_watchdog.core.units import GIB, KIB, MIB, format_size
 from triton_watchdog.core.words import excerpt, first_few
-from triton_watchdog.readers.headings import is_pod_name, meaning
+from triton_watchdog.readers.headings import is_about_memory, is_pod_name, meaning
+from triton_watchdog.readers.numbers import PAGE
 from triton_watchdog.readers.signals import Signal
 
 
 def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
-    if hints.column:
+    if _is_dmon(signals):
+        signals = [signal for signal in signals if signal.name.lower().startswith("fb")]
+        if not signals:
+            raise UserError(
+                "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
+                "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
+            )
+    if hints.column and hints.column != ("*",):
         asked_for = {signal for name in hints.column for signal in _matching(signals, name)}
-        if share := next((signal for signal in asked_for if "%" in signal.name), None):
-            raise UserError(f"{excerpt(share.name)} is a percentage, not a size of memory")
         return [signal for signal in signals if signal in asked_for]
-    by_role: dict[str, list[Signal]] = {"memory": [], "side_memory": [], "unknown": []}
+    by_role: dict[str, list[Signal]] = defaultdict(list)
     for signal in signals:
         if signal.is_size and (np.isfinite(signal.values).any() or signal.problem):
-            by_role.get(meaning(signal.name).role, []).append(signal)
+            by_role[meaning(signal.name).role].append(signal)
     unnamed = by_role["unknown"]
     sized = [signal for signal in unnamed if signal.in_bytes]
     if len({signal.column for signal in sized}) > 1 and all(map(_is_unheaded, sized)):
         raise _ask_for_column(sized, "it has no header and several sizes")
     if chosen := {*by_role["memory"], *sized}:
         return [signal for signal in signals if signal in chosen]
+    free = [signal for signal in by_role["free"] if is_free(signal)]
+    if (indirect := _available(free) or by_role["share"]) and not (unnamed and _look_like_bytes(unnamed)):
+        return indirect
     if (side := by_role["side_memory"]) and not (unnamed and _look_like_bytes(unnamed)):
         raise _ask_for_column(side, "it has only sizes such as swap, caches, peaks or virtual memory")
     if not unnamed:
         raise UserError(_no_memory(signals))
-    return _among_unnamed(unnamed, hints, signals)
+    return _among_unnamed(unnamed, hints)
 
 
-def _among_unnamed(unnamed: list[Signal], hints: Hints, signals: Sequence[Signal]) -> list[Signal]:
+def is_free(signal: Signal) -> bool:
+    return meaning(signal.name).role == "free" and is_about_memory(signal.name)
+
+
+def is_share(signal: Signal) -> bool:
+    return meaning(signal.name).role == "share" or "%" in signal.name
+
+
+def _available(free: list[Signal]) -> list[Signal]:
+    """Linux's `free` leaves out the cache, which `available` counts."""
+    return [signal for signal in free if "avail" in signal.name.lower()] or free
+
+
+def _among_unnamed(unnamed: list[Signal], hints: Hints) -> list[Signal]:
     """Grafana heads a column with whatever its legend says, such as a pod's name."""
     if with_unit := [signal for signal in unnamed if meaning(signal.name).unit]:
         return with_unit
@@ -48,8 +72,6 @@ def _among_unnamed(unnamed: list[Signal], hints: Hints, signals: Sequence[Signal
         return large
     if has_headings and hints.unit:
         return unnamed
-    if _is_dmon(signals):
-        raise UserError(_no_memory(signals))
     advice = "; or pass --unit to analyze them all" if has_headings else ""
     raise _ask_for_column(unnamed, "no heading says which column is memory", advice)
 
@@ -106,11 +128,6 @@ def _is_dmon(signals: Sequence[Signal]) -> bool:
 
 
 def _no_memory(signals: Sequence[Signal]) -> str:
-    if _is_dmon(signals):
-        return (
-            "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
-            "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
-        )
     if not signals:
         return "it has no column of numbers beside the time; each row needs a time and a size"
     if empty := [signal for signal in signals if signal.is_size and meaning(signal.name).role == "memory"]:
@@ -124,6 +141,8 @@ def stated_unit(signal: Signal) -> float | None:
 
 def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[float]:
     """The bytes that one of each signal's values stands for."""
+    if any(map(is_share, memory)):
+        return [_share_of(memory, hints, notes)] * len(memory)
     unstated = [signal for signal in memory if stated_unit(signal) is None]
     if hints.unit:
         kept = [signal.in_bytes or signal.name == "memory_bytes" for signal in memory]
@@ -149,6 +168,23 @@ def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[f
     return [stated_unit(signal) or 1.0 for signal in memory]
 
 
+def _share_of(shares: Sequence[Signal], hints: Hints, notes: list[str]) -> float:
+    name = excerpt(next(filter(is_share, shares)).name)
+    if not all(map(is_share, shares)):
+        raise UserError(
+            f"{name} is a percentage, which is no size of memory: analyze it apart from the sizes"
+        )
+    if not hints.limit:
+        raise NeedsHint(
+            f"{name} is a share, which is no size of memory: say of what, with --limit", limit=16 * GIB
+        )
+    is_percent = _peak(shares) > 1.5 or any(re.search("%|pct|perc|pmem", one.name.lower()) for one in shares)
+    notes.append(
+        f"took {name} for the {'percentage' if is_percent else 'fraction'} of --limit that is in use"
+    )
+    return hints.limit / (100 if is_percent else 1)
+
+
 def _peak(signals: Sequence[Signal]) -> float:
     return max((float(np.nanmax(signal.values, initial=0)) for signal in signals), default=0)
 
@@ -156,10 +192,10 @@ def _peak(signals: Sequence[Signal]) -> float:
 def _look_like_bytes(signals: Sequence[Signal]) -> bool:
     """Bytes come in whole pages, or are too many for KiB: the kernel counts those in fours."""
     peak = _peak(signals)
-    if peak < MIB:
+    if peak < 16 * MIB:
         return False
     values = np.concatenate([signal.values[signal.values > 0] for signal in signals])
-    if np.mean(values % KIB == 0) > 0.9:
+    if np.mean(values % PAGE == 0) > 0.9:
         return True
     # Any counter grows this large, so the name must be that of memory, or of a pod.
     is_named = all(meaning(s.name).role != "unknown" or s.labels or is_pod_name(s.name) for s in signals)

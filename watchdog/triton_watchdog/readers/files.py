@@ -16,12 +16,15 @@ from triton_watchdog.core.samples import Trace
 from triton_watchdog.core.text import NOT_UTF8
 from triton_watchdog.core.units import format_size
 from triton_watchdog.readers.assembly import assemble, with_limit
+from triton_watchdog.readers.choice import choose_memory
 from triton_watchdog.readers.cut_line import without_cut_line, without_cut_value
-from triton_watchdog.readers.formats import OTHERS, TOOLS, daemon_trace
+from triton_watchdog.readers.doubts import Doubt, check_unread
+from triton_watchdog.readers.formats import FORMATS, OTHERS, TOOLS, daemon_trace
 from triton_watchdog.readers.formats.application_log import by_pattern
 from triton_watchdog.readers.formats.format import Format, NoValues
 from triton_watchdog.readers.formats.json_logs import json_lines
-from triton_watchdog.readers.loop import loop_lines
+from triton_watchdog.readers.headings import meaning
+from triton_watchdog.readers.loop import UNIX_TIME, loop_lines
 from triton_watchdog.readers.numbers import UNITS
 from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table import reader as table
@@ -31,8 +34,10 @@ MAX_NOTES = 8
 TRIAL_CHARACTERS = 2**18  # on which a suggested command is tried
 START_CHARACTERS = 2**17  # by which a format is recognised
 MAX_FLAGS = 5
+FEW_LINES = 10
 _SIZE = r"[\d.]+ ?[kKMGT]i?B"
 _NAMED_SIZE = re.compile(rf"([A-Za-z_]\w{{0,30}}[^\w\n]{{1,4}}){_SIZE}")
+_PAIRS = r"^(?P<series>[^[]*\w)|\[(?P<time>[\d.]+), *\W*(?P<memory>[\d.e+]+)"  # of Prometheus, in any text
 _NOT_LOGS = {
     r"\s*\Z": "the file is empty",
     r"\s*<(!DOCTYPE|!doctype|html|\?xml)": "this is a web page or XML, not a log",
@@ -68,7 +73,7 @@ def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
         text if len(text) <= TRIAL_CHARACTERS else text[: text.rfind("\n", 0, TRIAL_CHARACTERS) + 1] or text
     )
     parts = [str(error), *([f"It {NOT_UTF8}"] if "\ufffd" in text else [])]
-    is_table = not (hints.pattern or _formats(text, hints, TOOLS))
+    is_table = not (isinstance(error, Doubt) or _recognised(text, hints, FORMATS))
     if is_table and re.search(r"^[IWE]\d{4} \S+ +\d+ \w+\.cc:\d+\]", start, re.MULTILINE):
         command = shlex.join(["triton-watchdog", "doctor", "--log", path])
         return f"this is Triton's own log, which holds no memory over time. To check it, run: {command}"
@@ -88,11 +93,13 @@ def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
 def _working_hints(start: str, hints: Hints, error: UserError) -> Hints | None:
     """Tries the values that the refusals propose on the start of the file."""
     proposals = [error.proposed] if isinstance(error, NeedsHint) else []
-    if not (hints.pattern or hints.column or isinstance(error, NoValues)):
+    if not (hints.pattern or hints.column or isinstance(error, Doubt | NoValues)):
         sizes = (_NAMED_SIZE.search(line.text) for line in loop_lines(start[:8192]))
         if size := next(filter(None, sizes), None):
             before = re.sub(r"(\\\s)+", r"\\s+", re.escape(size[1]))
             proposals.append({"pattern": f"{before}(?P<memory>{_SIZE})"})
+        elif re.search(rf"\[{UNIX_TIME}, *\W?\d", start):
+            proposals.append({"pattern": _PAIRS})
     for tried in (hints.model_copy(update=proposal) for proposal in proposals):
         for _ in range(MAX_FLAGS):
             try:
@@ -121,41 +128,60 @@ def _traces(text: str, name: str, hints: Hints, notes: list[str]) -> list[Trace]
     with np.errstate(all="ignore"):  # absurd values become unknown further on
         if trace := daemon_trace.read(text, name, hints, notes):
             return [trace]
-        try:
-            traces = assemble(name, _signals(text, hints, notes, TOOLS), hints, notes)
-        except NoValues as error:
-            try:  # it may only look like the tool's
-                traces = assemble(name, _signals(text, hints, notes, ()), hints, notes)
-            except UserError:
-                raise error from None
+        traces = assemble(name, _signals(text, hints, notes, FORMATS), hints, notes)
     return [without_cut_value(trace, notes) for trace in traces] if text[-1].isdigit() else traces
 
 
-def _formats(text: str, hints: Hints, tools: Sequence[Format]) -> list[Format]:
+def _recognised(text: str, hints: Hints, formats: Sequence[Format]) -> list[Format]:
     """None for a table."""
-    start = text[:START_CHARACTERS]
+    start = text.lstrip("\n")[:START_CHARACTERS]
+    if hints.pattern:
+        return [by_pattern]
     if hints.time_column:  # the user knows it for a table
         return [json_lines] if json_lines.matches(start) else []
-    matching = [tool for tool in tools if tool.matches(start)]
-    return matching or list(islice((other for other in OTHERS if other.matches(start)), 1))
+    tools = [one for one in formats if one in TOOLS and one.matches(start)]
+    return tools or list(islice((one for one in formats if one in OTHERS and one.matches(start)), 1))
 
 
-def _signals(text: str, hints: Hints, notes: list[str], tools: Sequence[Format]) -> list[Signal]:
-    if hints.pattern:
-        return by_pattern.read(text, hints, notes)
-    if not (formats := _formats(text, hints, tools)):
+def _signals(text: str, hints: Hints, notes: list[str], formats: Sequence[Format]) -> list[Signal]:
+    if not (recognised := _recognised(text, hints, formats)):
         return table.read(text, hints, notes)
     signals: list[Signal] = []
-    read, errors = [], {}
-    for log_format in formats:
+    ends: list[int] = []
+    read, errors = [], []
+    for log_format in recognised:
         try:
-            signals += log_format.read(text, hints, notes)
+            signals += log_format.read(text, hints, notes, ends)
             read.append(log_format.name)
         except UserError as error:
             error.args = (f"read as {log_format.name}, {error}",)
-            errors[error] = isinstance(error, NoValues)
-    if not read:
-        raise min(errors, key=errors.__getitem__)
-    notes.insert(0, f"read as {' and '.join(read)}")
-    notes += [f"left out one part: {error}" for error, is_empty in errors.items() if not is_empty]
+            errors.append(error)
+    faults = [error for error in errors if not isinstance(error, NoValues)]
+    if not hints.pattern and (ends or not faults):
+        others = [log_format for log_format in formats if log_format not in recognised]
+        signals[:0] = _in_other_lines(text, ends, hints, notes, others, is_read=bool(read))
+    if not signals:
+        raise (faults or errors)[0]
+    notes[:0] = [f"read as {' and '.join(read)}"] if read else []
+    notes += [f"left out one part: {error}" for error in faults]
     return signals
+
+
+def _in_other_lines(
+    text: str, ends: list[int], hints: Hints, notes: list[str], formats: Sequence[Format], *, is_read: bool
+) -> list[Signal]:
+    """A few lines of one format may stand before or after the log itself, or may only look like a tool's."""
+    first, last, total = min(ends, default=1), max(ends, default=0), text.count("\n")
+    if max(first, total - last) <= last - first + FEW_LINES * bool(ends):
+        return []
+    lines = text.split("\n")
+    rest = lines[: first - 1] if first > total - last else [""] * last + lines[last:]
+    with suppress(UserError):
+        signals = _signals("\n".join(rest), hints, its_notes := list[str](), formats)
+        memory = choose_memory(signals, hints)[0]
+        if meaning(memory.name).role == "memory" or not (ends or memory.problem):
+            notes += its_notes
+            return signals
+    if is_read:
+        check_unread(lines, last, hints, notes)
+    return []

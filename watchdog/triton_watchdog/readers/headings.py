@@ -6,13 +6,14 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from triton_watchdog.core.units import DAY, GIB, HOUR, KIB, MIB, MINUTE
+from triton_watchdog.core.units import DAY, HOUR, KIB, MIB, MINUTE
 
 Role = Literal[
     "memory",
     "side_memory",  # virtual size, swap, caches, peaks: used only when asked for
     "limit",
     "free",
+    "share",  # of the limit
     "requests",
     "loads",
     "failures",
@@ -38,9 +39,10 @@ _SIDE = word_set(
     "reserved peak vmpeak hwm vmhwm maxrss max min slab inactive active dirty mapped pinned"
 )
 _LIMIT = word_set("total limit limits capacity")
-_FREE = word_set("free available avail remaining")
+_FREE = word_set("free available avail remaining unused headroom frei freier verfügbar libre disponible")
+_SHARE = word_set("% percent percentage pct perc pmem util utilization utilisation ratio fraction")
 _OTHER = word_set(
-    "% percent percentage pct perc pmem pcpu util utilization utilisation ratio fraction clock clocks mhz "
+    "freed released requested required pcpu copy controller clock clocks mhz "
     "mclk pclk freq temp temperature gtemp mtemp power pwr watts bandwidth bw throughput rate per bar1 "
     "ccpm ecc errors faults failures failcnt count nproc threads fds io read write written disk partition "
     "fs filesystem network net rx tx sent recv received receive transmit pcie rxpci txpci latency "
@@ -48,17 +50,12 @@ _OTHER = word_set(
     "idx id seconds ms"
 )
 _OTHER_ALONE = word_set("cpu load step iteration iter epoch batch tokens qps rps loss")  # but: cpu_memory_mb
-_FILLER = word_set("spec size set in of value")
-# Programs that write "MB" in a heading nearly always divide by 1024.
+_FILLER = word_set("spec size set in of value provisioned")
 _SIZE_UNITS = {"b": 1, "byte": 1, "bytes": 1} | {
-    name: size
-    for size, names in (
-        (KIB, "kb kib ki kbytes kilobytes"),
-        (MIB, "mb mib mi mbytes megabytes"),
-        (GIB, "gb gib gi gbytes gigabytes"),
-        (1024 * GIB, "tb tib"),
-    )
-    for name in names.split()
+    name: KIB**power
+    for power, prefix in enumerate(("kilo", "mega", "giga", "tera"), 1)
+    for name in (f"{prefix}bytes", *(prefix[0] + end for end in ("b", "ib", "i", "bytes")))
+    if name != "ti"  # a model of GPU
 }
 _TIME_UNITS = {
     name: seconds
@@ -87,13 +84,14 @@ _KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
     "used_gpu_memory": ("memory", MIB),
     "fb": ("memory", MIB),
     "vmrss": ("memory", KIB),
-    "kbmemused": ("memory", KIB),  # sar
+    "utilization.memory": ("other", None),  # the share of time in which it was busy
     "nv_inference_request_success": ("requests", None),
     "nv_inference_request_failure": ("requests", None),
     "nv_inference_pending_request_count": ("pending", None),
     "pending": ("pending", None),
     "process_start": ("process_start", None),
 }
+_GLUED = re.compile(r"(?:\b|(?<=kb))(kb|gpu|mem|free|avail|available)(?=mem|ram|used|total|free|usage|avail)")
 _PER_MODEL = re.compile(r"(requests|loads|failures) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
 _POD_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*-(\d+|(?=[a-z]*\d)[a-z0-9]{5}|[a-f0-9]{6,10}-[a-z0-9]{5})")
 _MATCHERS = re.compile(r"\{[^{}]*\}")  # in a PromQL expression that serves as a legend
@@ -112,7 +110,8 @@ class Meaning:
 def words(heading: str) -> list[str]:
     spaced = re.sub(r"(?<=[KMGT])iB", "ib", unicodedata.normalize("NFKC", heading))
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})", " ", spaced).lower()
-    spaced = re.sub(r"\b(gpu|mem)(?=mem|used|total|free|usage|avail)", r"\1 ", spaced.replace("_", " "))
+    spaced = re.sub(_GLUED, r"\1 ", spaced.replace("_", " "))
+    spaced = re.sub("可用|剩余|空闲|空き", " free ", spaced)
     spaced = re.sub(r"(?<=b)/s\b", " per", re.sub(r"内存|显存|メモリ|메모리", " memory ", spaced))
     return re.findall(r"%|[^\W_]+", re.sub(r"\b(mem|memory|rss|ram|vram)(?=\d)", r"\1 ", spaced))
 
@@ -129,9 +128,14 @@ def meaning(heading: str) -> Meaning:
     units = [word for word in in_order if word in _SIZE_UNITS and (word != "b" or "(b)" in heading.lower())]
     unit = _SIZE_UNITS[units[-1]] if units else None
     is_process = bool(found & _PROCESS_MEMORY)
-    if known := _KNOWN_NAMES.get(heading.lower()) or _KNOWN_NAMES.get(heading.lower().replace(" ", "_")):
+    if known := _KNOWN_NAMES.get(heading.lower().removesuffix(" [%]").replace(" ", "_")):
         return Meaning(known[0], known[1], subject, is_process=is_process)
     return Meaning(_role(found, unit is not None), unit, subject, is_process=is_process)
+
+
+def is_about_memory(heading: str) -> bool:
+    """Unlike `free_slots`, or a pod named `free-tier`."""
+    return bool(_MEMORY.intersection(words(heading)) or meaning(heading).unit or not meaning(heading).subject)
 
 
 def is_pod_name(heading: str) -> bool:
@@ -142,7 +146,9 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
     names_memory = bool(found & _MEMORY)
     if found & _OTHER or (found & _OTHER_ALONE and not names_memory and not has_unit):
         return "other"
-    if found & _FREE:
+    if found & _SHARE:
+        return "share" if (names_memory or "pmem" in found) and not found & (_FREE | _SIDE) else "other"
+    if found & _FREE or (names_memory and "left" in found):
         return "free"
     if found & {"limit", "limits"} or (found & _LIMIT and not found & (_USED | _PROCESS_MEMORY)):
         return "limit"
@@ -151,6 +157,7 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
     return "memory" if names_memory or (has_unit and found & _USED) or found == {"used"} else "unknown"
 
 
+@functools.lru_cache(maxsize=8192)
 def time_rank(heading: str) -> int | None:
     """How surely the heading names the time of a row, with 0 the surest; None if it does not."""
     found = frozenset(words(heading))

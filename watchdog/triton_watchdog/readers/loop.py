@@ -27,13 +27,19 @@ DATE_AND_TIME = re.compile(
     rf"|{_NAMED_DATE},? +{_CLOCK}(?: (?:19|20)\d\d(?![\d.]))?)"
 )
 UNIX_TIME = r"1[3-9]\d{8}(?:\.\d+|\d{3}|\d{9})?(?![\w.])"
-# Before it may stand a rule of dashes, a label, or the level and day of Triton's own log format.
+# Before it may stand a rule of dashes, a label, a level, or the level and day of Triton's own log format.
 _LEADING = re.compile(
-    r"""[\s\[("#=*>|-]*(?:(?i:timestamp|time|date|ts)[:=] *"?|[IWEF]\d{4} )?"""
+    r"""[\s\[("#=*>|-]*(?:(?i:timestamp|time|date|ts)[:=] *"?|[IWEF]\d{4} |"""
+    r"(?:INFO|DEBUG|WARN(?:ING)?|ERROR)[\s\[\]:|-]+(?:\d\d-\d\d )?)?"
     rf"""({DATE_AND_TIME.pattern}|{_CLOCK}|{UNIX_TIME})["\])]* *(?:[:,;|]|- )?"""
 )
 _HAS_CLOCK = re.compile(r"\d\d:\d\d:\d\d")
+_ANY_TIME = rf"({DATE_AND_TIME.pattern}|(?<![\w:.]){_CLOCK})"
+_LABELLED = re.compile(  # between rules there may be other numbers, such as a count
+    rf"(?=[#=*~_+-]{{2}}).*?(?:{_ANY_TIME}|\b({UNIX_TIME})).*|(?!.*(?i:cpu))[^\d,;\t]*?{_ANY_TIME}[^\d,;\t]*"
+)
 _DATE_IN_ANOTHER_LANGUAGE = re.compile(r"(?=.*(?<!\d)20\d\d(?!\d))[^:]{6,40} (\d\d:\d\d:\d\d)[^:]{0,12}")
+_WRITER = re.compile(r"\[pod/(\S+)\] ?|([a-z][\w.-]*) +\|(?: |$)")  # kubectl logs --prefix, Compose
 _PROMPT = re.compile(r"(?:\(\S+\) )?(?:\[?[\w.-]+@[\w.-]+[: ][^$#]{0,200}[$#]|\$|\++|PS \S+>)(?: |$)")
 
 
@@ -46,22 +52,33 @@ class Line(NamedTuple):
     alone: str | None = None  # on a line of its own, as `date` prints it
     leading: str | None = None
     inside: str | None = None
+    writer: str = ""  # the container, where several share the log
 
 
 def loop_lines(text: str) -> Iterator[Line]:
     alone = leading = inside = None
     for number, whole in enumerate(each_line(text), 1):
-        rest = whole = whole[:MAX_LINE].replace("\u00a0", " ").strip()  # as pasted from a web page
-        if not whole or is_prompt(whole):
+        whole = whole.replace("\u00a0", " ").strip()  # as pasted from a web page
+        prefix = _WRITER.match(whole)
+        rest = whole[prefix.end() if prefix else 0 : MAX_LINE].lstrip()
+        if not rest or is_prompt(rest):
             continue
-        if stamp := date_line(whole):
+        if stamp := date_line(rest):
             alone = stamp
             continue
-        if match := _LEADING.match(whole):
-            leading, rest = match[1], whole[match.end() :].lstrip()
-        elif _HAS_CLOCK.search(whole) and (match := DATE_AND_TIME.search(whole)):
+        if match := _LEADING.match(rest):
+            leading, rest = match[1], rest[match.end() :].lstrip()
+        elif _HAS_CLOCK.search(rest) and (match := DATE_AND_TIME.search(rest)):
             inside = match[0]
-        yield Line(number, rest, whole, alone, leading, inside)
+        else:
+            inside = labelled_time(rest) or inside
+        yield Line(number, rest, whole, alone, leading, inside, prefix[1] or prefix[2] if prefix else "")
+
+
+def labelled_time(line: str) -> str | None:
+    """The time in a line such as `### RAM 14:00:00 ###`, which heads the lines below it."""
+    match = _LABELLED.fullmatch(line) if len(line) <= MAX_DATE_LINE else None
+    return match[match.lastindex or 0] if match else None
 
 
 def is_prompt(line: str) -> bool:

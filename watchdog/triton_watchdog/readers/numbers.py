@@ -10,9 +10,11 @@ import numpy as np
 
 from triton_watchdog.config.analyze import Decimal
 from triton_watchdog.core.samples import Floats
-from triton_watchdog.core.units import GIB, KIB, MIB, parse_size
+from triton_watchdog.core.units import GIB, KIB, MIB
 
 UNITS = {"B": 1, "KiB": KIB, "MiB": MIB, "GiB": GIB}  # as --unit takes them
+DOCKERS_SIZE = r"(?<![\d.])(\d{1,13}(?:\.\d{1,12})? ?(?:[kKMGT]i?)?B)"  # whose `MB` is a million
+PAGE = 4 * KIB
 NO_UNIT = 0.0
 OTHER_UNIT = -1.0  # such as % or W
 
@@ -22,7 +24,6 @@ _NUMBER = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _SIZE = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?(?:([kmgtp])i?)?(b|bytes?)?", re.IGNORECASE)
-_SIZE_UNIT = re.compile(r"([kmgt]i?)b?|b|bytes?", re.IGNORECASE)
 _MISSING = re.compile(
     r"|[-\u2013\u2014?.]+|\[\D*\]|#[\w/]+[!?]?|n/?a|nan|null|nil|none|undefined|no data|err!?"
     r"|[-+]?(inf|infinity|∞)",
@@ -109,20 +110,14 @@ def _value(digits: str, mark: Decimal) -> float:
 
 
 def cell_unit(suffix: str | None) -> float:
-    """`MB` is decimal, as Grafana means it. A lone `M` (top, free) and the kernel's `kB` are binary."""
     if not suffix:
         return NO_UNIT
-    match = _SIZE_UNIT.fullmatch(suffix)
-    if not match or suffix == "m":  # Kubernetes writes CPU as `250m`
-        return OTHER_UNIT
-    if not match[1]:
-        return 1.0
-    is_binary = len(suffix) == 1 or suffix.lower() == "kb"
-    return parse_size(f"1{suffix[0]}i" if is_binary else f"1{suffix}")
+    unit = size_of(f"1{suffix}")
+    return OTHER_UNIT if math.isnan(unit) or suffix in ("m", "P", "p") else unit  # `250m` is CPU
 
 
 def size_of(cell: str, plain_unit: float = math.nan) -> float:
-    """Bytes in `2.5g`, `21Gi` or `12 MB`, or NaN. The tools all count in powers of 1024."""
+    """Bytes in `2.5g`, `21Gi` or `12 MB`, or NaN. Programs that write `MB` nearly all divide by 1024."""
     if not (match := _SIZE.fullmatch(cell)):
         return math.nan
     unit = KIB ** ("kmgtp".index(match[2].lower()) + 1) if match[2] else 1 if match[3] else plain_unit

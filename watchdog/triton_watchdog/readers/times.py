@@ -31,6 +31,7 @@ _CLOCK_ONLY = re.compile(rf"{_CLOCK.pattern}( ?[aApP]\.?[mM]\.?)?( ?[A-Z]{{1,5}}
 # Only names that mean one zone. Under any other, times stay as written.
 _ZONE_HOURS = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _ZONE_HOURS |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "BST": 1, "KST": 9, "MSK": 3}
+_NO_YEAR, _NO_YEAR_STARTS, _LEAP_YEAR = 1996, 820_454_400, 366 * DAY  # before any log, and it has every date
 _SPREADSHEET_DAYS = (30_000, 70_000)  # 1982 to 2091
 _SPREADSHEET_DAY_OF_1970 = 25_569
 
@@ -54,7 +55,25 @@ def parse_times(cells: Sequence[str], order: DateOrder | None) -> Floats:
         if all(len(cell) > 10 for cell in cells):
             return np.array([_unix(datetime.fromisoformat(cell.replace("/", "-"))) for cell in cells])
     order = order or _date_order(cells)
-    return np.array([_parse(cell, order) for cell in cells])
+    seconds = np.array([_parse(cell, order) for cell in cells])
+    lacks_year = (seconds >= _NO_YEAR_STARTS) & (seconds < _NO_YEAR_STARTS + _LEAP_YEAR)
+    if lacks_year.any():
+        seconds[lacks_year] = _in_latest_year(seconds[lacks_year])
+    return seconds
+
+
+def _in_latest_year(seconds: Floats) -> Floats:
+    """Dates without a year begin after their longest gap, which may be before New Year, and end by today."""
+    days, rows = np.unique(seconds // DAY * DAY, return_inverse=True)
+    first = days[np.argmax(np.diff(days, prepend=days[-1] - _LEAP_YEAR))]
+    dates = [(datetime.fromtimestamp(day, UTC), day >= first) for day in days.tolist()]
+    now = datetime.now(UTC)
+    for year in range(now.year + 1, _NO_YEAR, -1):
+        with suppress(ValueError):  # it has no 29 February
+            moved = np.array([_unix(date.replace(year=year - int(early))) for date, early in dates])
+            if moved.max() < _unix(now) + DAY:
+                break
+    return np.asarray(moved[rows] + seconds % DAY)
 
 
 def unwrap_clock(clock: Floats, period: float) -> Floats:
@@ -71,6 +90,13 @@ def unwrap_clock(clock: Floats, period: float) -> Floats:
 def clock_period(cell: str) -> float:
     """A spreadsheet cuts a time with milliseconds down to `43:30.3`, which wraps every hour."""
     return HOUR if re.fullmatch(r"\d+:\d\d[.,]\d+", cell) else DAY
+
+
+def is_unix(values: Floats) -> bool:
+    """Whether nearly all are dates of our time, in seconds or any finer unit."""
+    known = values[np.isfinite(values)]
+    fitting = (np.sum((known >= 1e9 * finer) & (known < 2.2e9 * finer)) for finer in (1, 1e3, 1e6, 1e9))
+    return bool(max(fitting) > 0.9 * len(known))
 
 
 def numeric_times(values: Floats, unit: float | None) -> Floats:
@@ -112,7 +138,7 @@ def _parse(cell: str, order: DateOrder) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _parse_hour(text: str, order: DateOrder) -> float:
-    default = datetime(1970 if is_clock_only(text.strip()) else 2000, 1, 1)
+    default = datetime(1970 if is_clock_only(text.strip()) else _NO_YEAR, 1, 1)
     day_first = order == "dmy" and bool(_YEAR_LAST.search(text))  # it would swap 2024-01-02 as well
     try:
         return _unix(parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_offset))

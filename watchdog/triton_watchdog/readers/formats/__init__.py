@@ -6,7 +6,6 @@ from triton_watchdog.readers.formats import (
     json_logs,
     machines,
     metrics_pages,
-    mprof,
     processes,
 )
 
@@ -28,4 +27,10 @@ TOOLS = (
     machines.docker_stats,
 )
 # Otherwise the first of these that matches reads it, and failing that the general table reader.
-OTHERS = (mprof.mprof, application_log.application_log, json_logs.json_lines, json_logs.prometheus_replies)
+OTHERS = (
+    processes.mprof,
+    application_log.application_log,
+    json_logs.json_lines,
+    json_logs.prometheus_replies,
+)
+FORMATS = (*TOOLS, *OTHERS)

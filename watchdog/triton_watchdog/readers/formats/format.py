@@ -22,10 +22,9 @@ from triton_watchdog.readers.signals import MEMORY, Signal
 SIGNATURE_WIDTH = 600  # searching a very long line takes long, and no tool needs it
 _SAME_DIGITS = str.maketrans("123456789", "0" * 9)
 FEWEST_SAMPLES = 3
-MOST_HOLDERS = 40  # `top` and `ps` list every process of a machine
 _OBSERVERS = ("grep", "egrep", "ps", "top", "pidstat", "awk", "sleep", "tee", "head", "tail", "date")
 
-Stamps = tuple[str | None, ...]
+Moment = tuple[int, tuple[str | None, ...]]  # the number of a sample, and its timestamps
 
 
 class Value(NamedTuple):
@@ -39,6 +38,10 @@ class Value(NamedTuple):
     name: str = MEMORY  # where the tool's own name for the quantity says what it is
     in_bytes: bool = True  # else the name, or --unit, says what the amount is
     labels: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def quantity(self) -> object:
+        return self.line.writer, self.name, self.in_bytes, self.labels, self.part_of
 
 
 class NoValues(UserError):
@@ -60,7 +63,8 @@ class _Run:
 class Format:
     name: str  # completes "read as ..."
     matches: Callable[[str], object]  # given the start of the log
-    read: Callable[[str, Hints, list[str]], list[Signal]]  # adds to the notes what it assumed or skipped
+    # Adds to the notes what it assumed or skipped, and to the last list its first and last line with a value.
+    read: Callable[[str, Hints, list[str], list[int]], list[Signal]]
 
 
 def tool(
@@ -73,8 +77,9 @@ def tool(
         return re.search(signature, shapes, re.MULTILINE) if isinstance(signature, str) else signature(text)
 
     def format_of(values: Callable[[Iterable[Line], Hints, list[str]], Iterator[Value]]) -> Format:
-        def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
-            signals = _gather(values(loop_lines(text), hints, notes), hints, notes, record_with)
+        def read(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
+            runs, moments = _runs(values(loop_lines(text), hints, notes), ends)
+            signals = _gather(runs, moments, hints, notes, record_with)
             return [replace(signal, column=columns) for signal in signals]
 
         return Format(name, matches, read)
@@ -93,8 +98,9 @@ def in_loop(command: str) -> str:
     return f"while sleep 10; do date; {command}; done > memory.log"
 
 
-def _gather(values: Iterable[Value], hints: Hints, notes: list[str], record_with: str) -> list[Signal]:
-    runs, moments = _runs(values)
+def _gather(
+    runs: list[_Run], moments: list[Moment], hints: Hints, notes: list[str], record_with: str
+) -> list[Signal]:
     if not runs:
         raise NoValues(f"it holds no size of memory in use; record it with: {record_with}")
     longest = max(len(run.amounts) for run in runs)
@@ -110,18 +116,18 @@ def _gather(values: Iterable[Value], hints: Hints, notes: list[str], record_with
         raise NeedsHint(
             "too few of its samples have a readable time: give their spacing with --step", step=10
         )
-    return signals if hints.column else _largest(signals, notes)
+    return signals
 
 
-def _runs(values: Iterable[Value]) -> tuple[list[_Run], list[tuple[int, Stamps]]]:
-    """Also gives each moment: the number of a sample, which ends when a holder comes again, and its timestamps."""
+def _runs(values: Iterable[Value], ends: list[int]) -> tuple[list[_Run], list[Moment]]:
+    """Also gives the moments. A sample ends when a holder comes again."""
     runs: dict[object, _Run] = {}
-    moments: list[tuple[int, Stamps]] = []
+    moments: list[Moment] = []
     sample, in_sample = 0, set[object]()
     for value in values:
         if value.amount != value.amount:
             continue
-        key = (value.pid or value.holder, value.name, value.in_bytes, value.labels, value.part_of)
+        key = (value.pid or value.holder, value.quantity)
         if key in in_sample:
             sample += 1
             in_sample.clear()
@@ -134,10 +140,11 @@ def _runs(values: Iterable[Value]) -> tuple[list[_Run], list[tuple[int, Stamps]]
         run.moments.append(len(moments) - 1)
         run.amounts.append(value.amount)
         run.limits.append(value.limit)
+    ends += [next(iter(runs.values())).first.line.number, value.line.number] if runs else []
     return list(runs.values()), moments
 
 
-def _seconds(runs: list[_Run], moments: list[tuple[int, Stamps]], hints: Hints) -> Floats:
+def _seconds(runs: list[_Run], moments: list[Moment], hints: Hints) -> Floats:
     """The time of each moment, by the kind of timestamp that tells most samples of a holder apart."""
     if hints.step:
         return np.array([sample * hints.step for sample, _ in moments], dtype=np.float64)
@@ -157,7 +164,7 @@ def _signals(runs: list[_Run], seconds: Floats) -> Iterator[Signal]:
         value = run.first
         if any(run.amounts) or value.name != MEMORY or not value.pid:  # a kernel thread holds nothing
             holder = run.holders.most_common(1)[0][0]
-            namesakes[holder, (value.name, value.in_bytes, value.labels, value.part_of)].append(run)
+            namesakes[holder, value.quantity].append(run)
     for (holder, _), alike in namesakes.items():
         if alike[0].first.pid and holder in _OBSERVERS and len(namesakes) > 1:
             continue
@@ -170,6 +177,7 @@ def _signals(runs: list[_Run], seconds: Floats) -> Iterator[Signal]:
 
 def _signal(holder: str, runs: list[_Run], seconds: Floats) -> Signal:
     value = runs[0].first
+    holder = f"{value.line.writer} {holder}".strip()
     time = seconds[np.concatenate([run.moments for run in runs])]
     starts = np.concatenate([np.full(len(run.moments), np.fmin.reduce(seconds[run.moments])) for run in runs])
     dated = np.isfinite(time)
@@ -181,15 +189,5 @@ def _signal(holder: str, runs: list[_Run], seconds: Floats) -> Signal:
         in_bytes=value.in_bytes,
         process_start=starts[dated] if value.pid else None,
         limit=np.concatenate([run.limits for run in runs])[dated],
-        part_of=value.part_of,
+        part_of=value.part_of and f"{value.line.writer} {value.part_of}".strip(),
     )
-
-
-def _largest(signals: list[Signal], notes: list[str]) -> list[Signal]:
-    processes = [signal for signal in signals if signal.process_start is not None]
-    left_out = set(sorted(processes, key=lambda signal: -signal.values.max())[MOST_HOLDERS:])
-    if left_out:
-        notes.append(
-            f"read its {MOST_HOLDERS} largest processes of {len(processes):,}; name others with --column"
-        )
-    return [signal for signal in signals if signal not in left_out]

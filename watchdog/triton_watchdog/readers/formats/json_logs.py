@@ -36,11 +36,12 @@ def _has_records(start: str) -> bool:
     return records >= max(2, len(lines) / 10) and not _PROMETHEUS.search(lines[0].text)
 
 
-def _read_records(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _read_records(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
     """One object a line, or a list of objects. Their keys are read as the columns of a table."""
     records = _listed(text) if _LIST.match(text) else _line_by_line(text, notes)
     if not records:
         raise UserError("none of its objects has a value")
+    ends += [1, len(text)] if _LIST.match(text) else [min(records), max(records)]
     # A log also holds records of other events.
     wanted = {name.casefold() for name in hints.column}
     keys = {key for record in records.values() for key in record}
@@ -73,8 +74,8 @@ def _record(line: Line) -> dict[str, str]:
         record = json.loads(line.text[line.text.index("{") :].removesuffix(","))
     except (ValueError, RecursionError):
         return {}
-    stamp = line.leading or line.alone
-    return dict(_flattened(record, ())) | ({"timestamp": stamp} if stamp else {})
+    around = {"timestamp": line.leading or line.alone, "container name": line.writer}
+    return dict(_flattened(record, ())) | {key: text for key, text in around.items() if text}
 
 
 def _flattened(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -85,8 +86,9 @@ def _flattened(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             yield from _flattened(item, (*path, str(key)))
 
 
-def _read_replies(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _read_replies(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
     """With any envelope or none. Replies may follow each other, and a series may go on in the next one."""
+    ends += [1, len(text)]
     pieces: dict[tuple[tuple[str, str], ...], list[tuple[Floats, Floats]]] = {}
     try:
         for document in _documents(text):

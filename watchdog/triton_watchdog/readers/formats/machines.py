@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Iterator
 
 from triton_watchdog.config.analyze import Hints, NeedsHint
-from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import GIB, KIB, MIB, format_size, parse_size
+from triton_watchdog.readers.doubts import LARGEST_MACHINE
 from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
-from triton_watchdog.readers.numbers import UNITS, size_of
+from triton_watchdog.readers.numbers import DOCKERS_SIZE, UNITS, size_of
 
 _FREE_ROW = re.compile(
     r"(?:Mem|Speicher|Mém|内存)\.? ?[:\uff1a]((?:[ \t]+[\d.,]+(?:[KMGTP]i?|B)?){5,7})[ \t]*$", re.MULTILINE
 )
-_SMALLEST_MACHINE, _LARGEST_MACHINE = 0.4 * GIB, 4096 * GIB
+_SMALLEST_MACHINE = 0.4 * GIB
 
 _VMSTAT_HEADER = r"\br +b +swpd +free +(?:buff|inact)"
 _VMSTAT_ROW = re.compile(
@@ -28,8 +28,7 @@ _STATUS_FIELDS = ("VmRSS", "RssAnon", "RssShmem", "VmSize", "VmData", "VmSwap", 
 _KUBECTL = r"CPU\(cores\)[ \t].*MEMORY\(bytes\)|[a-z0-9][ \t]+\d+m[ \t]+(?:\d+%[ \t]+)?\d+[KMG]i\b"
 _POD_ROW = re.compile(r"((?:[a-z0-9][\w.-]*\s+){1,3})\d+m?\s+(?:(?:\d+%|<unknown>)\s+)?(\d+[KMG]i)(?:\s.*)?")
 
-_SIZE = r"(?<![\d.])(\d{1,13}(?:\.\d{1,12})? ?(?:[kKMGT]i?)?B)"
-_PAIR = re.compile(rf"{_SIZE} ?/ ?{_SIZE}")
+_PAIR = re.compile(rf"{DOCKERS_SIZE} ?/ ?{DOCKERS_SIZE}")
 _PAIR_HEADING = re.compile(r"MEM USAGE|NET I/?O|BLOCK I/?O")
 _NAME = re.compile(r"(?<![\w.%/-])[A-Za-z0-9][\w.-]*(?![\w.%/-]|[:=] ?\d[\d.]*%)")
 _ID = re.compile(r"[0-9a-f]{12,64}")
@@ -59,7 +58,7 @@ def free(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Valu
 
 def _unit(total: float, notes: list[str]) -> float:
     """free does not print its unit, but mostly only one makes the total the size of a machine."""
-    fitting = [name for name, unit in UNITS.items() if _SMALLEST_MACHINE <= total * unit < _LARGEST_MACHINE]
+    fitting = [name for name, unit in UNITS.items() if _SMALLEST_MACHINE <= total * unit < LARGEST_MACHINE]
     if len(fitting) != 1:
         raise NeedsHint(
             f"free does not say the unit of its total, {total:.0f}: pass --unit KiB, or MiB if it ran with -m",
@@ -88,22 +87,11 @@ def vmstat(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Va
                 (line, float(match[1]) + float(match[2]) + (0 if is_by_activity else float(match[3])))
             )
     most = max((unused for _, unused in rows), default=0)
-    if not hints.limit:
-        raise NeedsHint(
-            "vmstat shows only what is free: pass the machine's memory with --limit (the total in `free -h`)",
-            limit=2.0 ** math.ceil(math.log2(min(max(most * (hints.unit or KIB), GIB), 2**50))),
-        )
-    unit = hints.unit or (MIB if most * MIB <= hints.limit else KIB)  # in KiB, under 0.1% was ever free
-    if most * unit > hints.limit:
-        raise UserError(
-            f"{format_size(most * unit)} is free or cached, more than --limit; pass the machine's total"
-        )
-    notes.append(
-        f"memory in use is --limit less free{' and inact' if is_by_activity else ', buff and cache'}, "
-        f"which are in units of {format_size(unit)} (see --unit)"
-    )
-    for line, unused in rows:
-        yield Value(line, "Mem used", hints.limit - unused * unit)
+    is_mib = 0 < most * MIB <= (hints.limit or 0)  # in KiB, under 0.1% was ever free
+    unit = hints.unit or (MIB if is_mib else KIB)
+    notes.append(f"took free{' and inact' if is_by_activity else ', buff and cache'} for what is available")
+    notes.append(f"took its numbers for units of {format_size(unit)} (see --unit)")
+    yield from (Value(line, "Mem used", unused * unit, name="available") for line, unused in rows)
 
 
 @tool("files from /proc", _PROCFS, in_loop("cat /proc/PID/status /proc/meminfo"), _STATUS_FIELDS)
@@ -159,11 +147,12 @@ def docker_stats(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Itera
             # Docker writes memory in binary units, and traffic in decimal ones.
             memory = [pair for pair in pairs if pair[1].endswith("iB")] if place is None else pairs[place:]
             if memory and (limit := parse_size(memory[0][1])):  # a stopped container shows 0B / 0B
-                yield Value(line, _container(_PAIR.sub(" ", line.text)), parse_size(memory[0][0]), limit)
+                yield Value(line, _container(line), parse_size(memory[0][0]), limit)
 
 
-def _container(text: str) -> str:
-    """Its name, or else its ID."""
-    words = [word for word in _NAME.findall(DATE_AND_TIME.sub(" ", text)) if word.lower() not in _LABELS]
+def _container(line: Line) -> str:
+    """Its name, or else its ID. A name before a bar is already known as the line's writer."""
+    text = DATE_AND_TIME.sub(" ", _PAIR.sub(" ", line.text))
+    words = [word for word in _NAME.findall(text) if word.lower() not in _LABELS]
     names = [word for word in words if not _ID.fullmatch(word) and not re.fullmatch(r"[\d.hms]+", word)]
-    return str([*names, *filter(_ID.fullmatch, words), "container"][0])
+    return str([*names, *filter(_ID.fullmatch, words), "" if line.writer else "container"][0])

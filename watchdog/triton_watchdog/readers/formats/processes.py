@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from triton_watchdog.config.analyze import Hints
-from triton_watchdog.core.units import DAY, HOUR, KIB, MINUTE
+from triton_watchdog.core.units import DAY, HOUR, KIB, MIB, MINUTE
 from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.numbers import size_of
@@ -48,6 +48,7 @@ _AUX_ROW = re.compile(
     r"(?<!\S)(?P<PID>\d+) +[\d.,]+ +[\d.,]+ +(?P<VSZ>\d+) +(?P<RSS>\d+) +\S+ +[A-Za-z][A-Za-z<+]* +"
     r"(?:[^\s\d]\S* \d\d|\S+) +\d+:\d\d(?:\.\d\d)? +(?P<COMMAND>.*)"
 )
+_MPROF_ROW = re.compile(r"(?:MEM|CHLD\s+(\d+))\s+([\d.]+)\s+([\d.]+)")  # MiB and the time
 _SPACED_DATE = re.compile(rf"{DATE_AND_TIME.pattern}|\b[A-Z][a-z]{{2}} [ \d]\d\b")
 
 
@@ -123,6 +124,17 @@ def ps(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]
             elapsed = None if line.alone or line.leading else _seconds(row.get("ELAPSED", ""))
             line = line._replace(inside=None) if "STARTED" in row else line
             yield _process(line, row, _PS_COLUMNS[:-1], hints, elapsed)
+
+
+@tool("the output of mprof", r"^[ \t]*MEM[ \t]+-?[\d.]+[ \t]+[\d.]+[ \t]*$", "mprof run COMMAND", ("MEM",))
+def mprof(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
+    run = "0"
+    for line in lines:
+        if line.text.startswith("CMDLINE"):  # `mprof run -o FILE` appends
+            run = str(line.number)
+        elif match := _MPROF_ROW.fullmatch(line.text):
+            labels = (("of", f"child {match[1]}" if match[1] else "parent"),)
+            yield Value(line, "", size_of(match[2], MIB), pid=run, clock=match[3], labels=labels)
 
 
 def _seconds(elapsed: str) -> str | None:

@@ -11,10 +11,18 @@ import numpy as np
 from triton_watchdog.config.analyze import Decimal
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Indices
+from triton_watchdog.core.units import parse_size
 from triton_watchdog.core.words import counted
-from triton_watchdog.readers.headings import meaning
-from triton_watchdog.readers.loop import date_line, is_prompt
-from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
+from triton_watchdog.readers.headings import meaning, time_rank
+from triton_watchdog.readers.loop import date_line, is_prompt, labelled_time
+from triton_watchdog.readers.numbers import (
+    DOCKERS_SIZE,
+    Numbers,
+    decimal_mark,
+    is_missing,
+    is_number,
+    parse_numbers,
+)
 from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
 
@@ -23,7 +31,7 @@ SAMPLE_LINES = 400
 MAX_COLUMNS = 5000
 MAX_SECTIONS = 5000
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # not a comment
-_USED_OF_LIMIT = re.compile(r"([\d.]+ ?\w?i?B) / ([\d.]+ ?\w?i?B)")  # from `docker stats`
+_USED_OF_LIMIT = re.compile(rf"{DOCKERS_SIZE} / {DOCKERS_SIZE}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +101,7 @@ class _Section:
 
     def table(self, separator: str, decimal: Decimal | None) -> Table:
         headings = self.headings or [""] * self.width
-        codes = np.array(self._codes, dtype=np.intp).reshape(-1, self.width).T
+        codes = np.array(self._codes, dtype=np.intp).reshape(len(self.lines), self.width).T
         columns = [
             Column(headings[index], index + 1, [cell.strip() for cell in cells], codes[index])
             for index, cells in enumerate(self._distinct)
@@ -114,7 +122,7 @@ def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Ta
     for line, row in rows(text, layout.separator):
         if line < layout.first_line or (row[0].startswith("#") and not _CELL_ERROR.match(row[0])):
             continue
-        if not row[0][:1].isdigit() and (row[0].strip().casefold(),) == first_heading and _is_header(row):
+        if not row[0][:1].isdigit() and _is_header(row, first_heading):
             if layout.separator != SPACES and _key(row) not in sections:
                 if len(sections) == MAX_SECTIONS:
                     raise UserError(f"it has more than {MAX_SECTIONS:,} different headers, the limit")
@@ -126,7 +134,7 @@ def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Ta
             misfits.append((line, len(row)))
     tables = [section.table(layout.separator, decimal) for section in sections.values() if section.lines]
     if misfits:
-        _report_misfits(misfits, sum(len(table.lines) for table in tables), layout.width, notes)
+        _report_misfits(misfits, [line for table in tables for line in table.lines], layout.width, notes)
     for table in tables if dates else ():  # each row gets the last date above it
         codes = np.searchsorted(list(dates), table.lines)
         table.columns.append(Column("timestamp", 0, ["", *dates.values()], codes))
@@ -144,16 +152,16 @@ def table_of(records: Mapping[int, Mapping[str, str]]) -> Table:
 
 def _take_out_date_lines(text: str) -> tuple[str, dict[int, str]]:
     """The text without the prompts and `date` lines of a shell loop, and those dates by line number."""
-    start = [line.strip() for line in text[: 2**16].split("\n")[:SAMPLE_LINES] if line.strip()]
-    stamps = [stamp for line in start if (stamp := date_line(line))]
+    start = [line.strip() for line in text.lstrip()[: 2**16].split("\n")[:SAMPLE_LINES] if line.strip()]
+    stamps = [stamp for line in start if (stamp := date_line(line) or labelled_time(line))]
     is_unix = not any(":" in stamp for stamp in stamps)  # beside dates, such a number is a size in bytes
     stamps = [stamp for stamp in stamps if is_unix or ":" in stamp]
     has_dates = 2 <= len(stamps) <= 0.6 * len(start)
     if not has_dates and not any(map(is_prompt, start)):
         return text, {}
     lines, dates = text.split("\n"), {}
-    for index, line in enumerate(lines):
-        stamp = date_line(line.strip()) if has_dates and not re.search(r"[,;]\s*$", line) else None
+    for index, line in enumerate(map(str.strip, lines)):
+        stamp = date_line(line) or labelled_time(line) if has_dates and line[-1:] not in ",;" else None
         if stamp and (is_unix or ":" in stamp):
             dates[index + 1], lines[index] = stamp, ""
         elif is_prompt(line):
@@ -165,8 +173,11 @@ def _key(row: Row) -> tuple[str, ...]:
     return tuple(cell.strip().casefold() for cell in row)
 
 
-def _is_header(row: Row) -> bool:
-    return bool(row[0].strip()) and not any(is_time(cell.strip()) for cell in row[:20])
+def _is_header(row: Row, first_heading: tuple[str, ...]) -> bool:
+    """It starts as the first one did, or else with a time, and then names memory."""
+    is_like_the_first = _key(row[:1]) == first_heading and bool(row[0].strip())
+    is_another = time_rank(row[0]) == 0 and any(meaning(cell.strip()).role == "memory" for cell in row[1:])
+    return (is_like_the_first or is_another) and not any(is_time(cell.strip()) for cell in row[:20])
 
 
 def _fit(row: Row, width: int, layout: Layout) -> Row | None:
@@ -182,13 +193,15 @@ def _fit(row: Row, width: int, layout: Layout) -> Row | None:
     return None if len(row) == 1 else row + [""] * (width - len(row))
 
 
-def _report_misfits(misfits: list[tuple[int, int]], fitting: int, width: int, notes: list[str]) -> None:
+def _report_misfits(misfits: list[tuple[int, int]], fitting: list[int], width: int, notes: list[str]) -> None:
+    end = max(fitting, default=0)
     wider = [misfit for misfit in misfits if misfit[1] > width]
-    if len(wider) > max(1, fitting / 5) or not fitting:
-        line, cells = (wider or misfits)[0]
+    after = [misfit for misfit in misfits if misfit[0] > end]
+    if len(wider) > max(1, len(fitting) / 5) or len(after) > len(fitting):
+        line, cells = (wider or after)[0]
         raise UserError(
             f"line {line} has {counted(cells, 'cell')} where {width} are expected; "
-            "quote values that contain the separator"
+            "quote values that contain the separator, or split the file where its shape changes"
         )
     notes.append(f"skipped {counted(len(misfits), 'line')} of another shape, from line {misfits[0][0]}")
 
@@ -215,6 +228,10 @@ def _parts(column: Column) -> list[Column]:
     whole = replace(column, is_dockers="usage" in column.heading.lower())
     pairs = [_USED_OF_LIMIT.fullmatch(cell) for cell in column.cells]
     return [
-        replace(whole, heading=heading, cells=[pair[group] if pair else "" for pair in pairs])
+        replace(
+            whole,
+            heading=heading,
+            cells=[f"{parse_size(pair[group]):.0f} B" if pair else "" for pair in pairs],
+        )
         for group, heading in ((1, "memory usage"), (2, "memory limit"))
     ]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Indices, Mask
 from triton_watchdog.readers.headings import word_set, words
 from triton_watchdog.readers.signals import check_series_count
@@ -116,11 +115,15 @@ def _separates(
     same_series = np.diff(key[before]) == 0
     changes = (np.diff(finer[before]) != 0)[same_series]
     same_time = (np.diff(time[before]) == 0)[same_series]
-    if cycles(finer[order]) or (same_time.mean() > 0.2 and changes[same_time].mean() > 0.9):
+    if same_time.mean() > 0.2 and changes[same_time].mean() > 0.9:
         return True
-    return changes.mean() > 0.2 and any(
-        _roughness(values[after], np.diff(finer[after]) == 0) < _roughness(values[before], same_series) / 4
-        for values in measures
+    return changes.mean() > 0.2 and (
+        cycles(finer[order])
+        or any(
+            _roughness(values[after], np.diff(finer[after]) == 0)
+            < _roughness(values[before], same_series) / 4
+            for values in measures
+        )
     )
 
 
@@ -169,11 +172,7 @@ def _by_position(group: Group, time: Floats, measures: Sequence[Floats]) -> list
         return [group]
     size = int(np.median(sizes))
     if np.mean(sizes == size) < 0.7 or size > 4 * MAX_GPUS:
-        if np.mean(steps == 0) < 0.2:
-            return [group]
-        raise UserError(
-            "several series share its rows and no column tells them apart: log a name, an index or a PID too"
-        )
+        return [group]
     whole = np.repeat(sizes == size, sizes)
     return [
         Group(np.sort(rows[whole & (position == place)]), {**group.labels, POSITION: str(place)})

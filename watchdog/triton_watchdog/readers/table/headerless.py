@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
+from triton_watchdog.readers.headings import meaning
 from triton_watchdog.readers.table.columns import Column
 from triton_watchdog.readers.table.grouping import MAX_GPUS, cycles
 
@@ -23,6 +25,9 @@ def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     headings = {column: _text_heading(column) for column in columns if not column.is_numeric}
     whole = [column for column in columns if column.mostly(str.isdigit)]
     sizes = [column for column in columns if column.is_numeric and (column.numbers.units > 0).any()]
+    for place, column in enumerate(columns):
+        if column.is_numeric and (label := _label(columns, place)):
+            headings[column] = label
     if index := next(filter(_is_index, whole), None):
         headings[index] = "index"
         whole.remove(index)
@@ -31,11 +36,25 @@ def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     )
     if whole and (sizes or len(whole) > 1) and _is_pid(whole[0], is_named):
         headings[whole[0]] = "pid"
-    if len(sizes) == 2 and (total := _total(*sizes)):
+    if len(sizes) == 2 and not headings.keys() & sizes and (total := _total(*sizes)):
         used = sizes[1] if total is sizes[0] else sizes[0]
         headings |= {used: "memory used", total: "memory total"}
         notes.append(f"took column {used.place} for the memory in use and column {total.place} for the total")
     return [replace(column, heading=headings.get(column, "")) for column in columns]
+
+
+def _label(columns: Sequence[Column], place: int) -> str:
+    """The words before a number, or else after it, where they say that it is not the memory in use."""
+    for side in (columns[:place][::-1][:4], columns[place + 1 : place + 3]):
+        fixed = takewhile(lambda column: not column.is_numeric and len(set(column.sample)) == 1, side)
+        found = sorted(fixed, key=lambda column: column.place)
+        label = " ".join(column.sample[0] for column in found).strip(":=")
+        unit = " (%)" * columns[place].mostly(lambda cell: cell.endswith("%"))
+        if meaning(label + unit).role in ("free", "share"):
+            return label
+        if columns[-1].is_numeric:  # then each number follows its label
+            break
+    return ""
 
 
 def _text_heading(column: Column) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.readers.headings import time_rank
+from triton_watchdog.readers.headings import meaning, time_rank
 from triton_watchdog.readers.numbers import is_missing, is_number
 from triton_watchdog.readers.source import each_line
 from triton_watchdog.readers.times import is_clock_only, is_date_only, is_time
@@ -52,7 +52,8 @@ def rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
             if cells := _SPACED_CELL.findall(line):
                 yield number, [cell.strip('"') for cell in cells] if '"' in line else cells
         return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    padded = lines if separator == "\t" else (line.replace("\t", " ") for line in lines)
+    reader = csv.reader(padded, delimiter=separator, skipinitialspace=True)
     last_line = 0
     try:
         for row in reader:
@@ -66,7 +67,7 @@ def rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
 
 
 def find_layout(text: str) -> Layout:
-    start = text[:SAMPLE_CHARACTERS]
+    start = text[: len(text) - len(text.lstrip()) + SAMPLE_CHARACTERS]
     declared = _EXCEL_SEPARATOR.match(start)
     separator = declared[1] if declared and declared[1] in _SEPARATORS else _separator(start)
     sample = _sample(start, separator)
@@ -101,11 +102,11 @@ def _is_value(cell: str) -> bool:
 def _separator(start: str) -> str:
     """The one that leaves the most cells readable as numbers or times."""
     scores = {}
-    lines = [line for line in start.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if re.match(r"[^#]*\d", line)]
+    lines = re.findall(r"^[^#\n\d]*\d.*", start, re.MULTILINE)[:SAMPLE_ROWS]
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in lines) < max(len(lines), 1):
             continue
-        cells = [cell.strip(' "') for line in lines for cell in line.split(separator, 50)[:50]]
+        cells = [cell.strip(' \t"') for line in lines for cell in line.split(separator, 50)[:50]]
         has_date = any(map(is_time, cells))  # "12:00:00,123" may be one time, or a time and a value
         scores[separator] = (has_date, sum(map(_is_value, cells)) / len(cells))
     best = max(scores, key=scores.__getitem__, default=SPACES)
@@ -136,6 +137,8 @@ def _spaced_headings(line: str, width: int, has_date: bool) -> Row:
     """Headings may hold spaces themselves, as psrecord's `Elapsed time` does."""
     line = line.strip().lstrip("#").strip()
     splits = [_SPACED_CELL.findall(line), re.split(r"\s{2,}|\t|(?<=[)\]]) ", line), [line]]
+    if len(splits[0]) == width + 1 and any(meaning(cell).role == "memory" for cell in splits[0][1:-2]):
+        splits.append(line.split(None, width - 1))  # the last heading has two words
     fitting = (cells for wanted in (width, width - has_date) for cells in splits if len(cells) == wanted)
     return next(fitting, splits[0])
 

@@ -1,5 +1,6 @@
 """Any table with a time and numbers: wide or long, from nvidia-smi, Grafana, psrecord or a script."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import COUNTERS, Floats, Indices, Mask
-from triton_watchdog.core.units import MIB
+from triton_watchdog.core.units import MIB, parse_size
 from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.headings import meaning, split_labels, words
 from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
@@ -16,21 +17,27 @@ from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table.columns import Column, Table, read_tables
 from triton_watchdog.readers.table.grouping import Group, group_rows, may_identify, untimed_parts
 from triton_watchdog.readers.table.headerless import NVIDIA_SMI_TIME, name_columns
-from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times
+from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times, side_by_side
 from triton_watchdog.readers.times import EARLIEST_DATE, LATEST_DATE
 
 MAX_BAD_SHARE = 0.2
 MAX_SIGNALS = 100_000
 _METRIC_LABELS = ("metric", "metric_name", "field", "variable", "series", "measurement", "name", "key")
+_GRAFANA = re.compile(r'(sep=.\n)?"Time"[,\t]"')
+_DECIMAL_SIZE = re.compile(r'(?<=[,"\t])\d{1,3}(\.\d{1,9})? [kMGT]B(?=[,"\t\n]|$)')
 ROWS_SHOWN = 2
 CELLS_SHOWN = 8
 
 
 def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+    if _GRAFANA.match(text) and _DECIMAL_SIZE.search(text):
+        notes.append("took its MB for a million bytes, as Grafana means it")
+        text = _DECIMAL_SIZE.sub(lambda size: f"{parse_size(size[0]):.0f} B", text)
     tables = read_tables(text, hints.decimal, notes)
     if any(column.is_dockers for table in tables for column in table.columns):
         notes.insert(0, "read as a table of the output of docker stats")
-    return [signal for table in tables for signal in table_signals(table, hints, notes)]
+    parts = tables if hints.time_column else [part for table in tables for part in side_by_side(table)]
+    return [signal for part in parts for signal in table_signals(part, hints, notes)]
 
 
 def first_rows(text: str, hints: Hints) -> str:
@@ -148,6 +155,8 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
         unit=unit if unit > 0 else None,
         column=(column.heading, str(column.place)),
     )
+    if column.mostly(lambda cell: cell.endswith("%")) and not holds_any_metric:
+        return replace(signal, name=f"{signal.name} (%)", is_size=meaning(name).role in ("memory", "share"))
     if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
         example = excerpt(column.cell(int(group.rows[np.argmax(units == OTHER_UNIT)])))
         problem = UserError(f"{excerpt(signal.name)} holds {example}, which is no size")

@@ -1,6 +1,8 @@
 """Finds the time of each row of a table."""
 
 import re
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,10 +13,9 @@ from triton_watchdog.core.units import parse_duration
 from triton_watchdog.core.words import excerpt, first_few
 from triton_watchdog.readers import times
 from triton_watchdog.readers.headings import meaning, time_rank, time_unit, words
-from triton_watchdog.readers.numbers import NO_UNIT
+from triton_watchdog.readers.numbers import NO_UNIT, PAGE
 from triton_watchdog.readers.table.columns import Column, Table
 
-PAGE = 4096
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d", re.IGNORECASE)
 
 
@@ -37,6 +38,25 @@ def row_times(table: Table, hints: Hints, notes: list[str]) -> tuple[Floats | No
             seconds = times.unwrap_clock(seconds, times.clock_period(column.sample[0]))
         return seconds, [column]
     return _from_numbers(column, notes), [column]
+
+
+def side_by_side(table: Table) -> list[Table]:
+    """Exports that were pasted beside each other repeat the time column, and need not be equally long."""
+    starts: dict[str, list[int]] = {}
+    for index, (column, following) in enumerate(pairwise(table.columns)):
+        of_its_metric = {"mem", *words(following.heading)}
+        own = " ".join(word for word in words(column.heading) if word.isalpha() and word not in of_its_metric)
+        if time_rank(own) == 0 and time_rank(following.heading) is None:
+            starts.setdefault(own, []).append(index)
+    heading, edges = max(starts.items(), key=lambda item: len(item[1]), default=("", []))
+    if len(edges) < 2:
+        return [table]
+    parts = []
+    for start, end in pairwise([*edges, len(table.columns)]):
+        time = replace(table.columns[start], heading=heading)
+        part = replace(table, columns=[*table.columns[: edges[0]], time, *table.columns[start + 1 : end]])
+        parts.append(part.take(np.flatnonzero(np.array(list(map(bool, time.cells)))[time.codes])))
+    return [part for part in parts if len(part.lines)]
 
 
 def _named(table: Table, name: str) -> Column:
@@ -69,8 +89,7 @@ def _rank(column: Column) -> tuple[bool, int, int] | None:
     values = column.numbers.values[np.isfinite(column.numbers.values)]
     if not len(values):
         return None
-    middle = np.median(values)
-    is_unix = any(1e9 <= middle / per_second < 2.2e9 for per_second in (1, 1e3, 1e6, 1e9))
+    is_unix = times.is_unix(values)
     if by_heading == 0:
         return is_constant, 1 if is_unix else 3, heading
     steps = np.diff(values)
@@ -107,7 +126,11 @@ def _from_numbers(column: Column, notes: list[str]) -> Floats:
     if column.mostly(_ROUNDED.fullmatch) and 2 * len(column.cells) < len(column.codes):
         raise UserError(f"a spreadsheet rounded its times to {excerpt(column.sample[0])}; use the original")
     unit = time_unit(column.heading)
+    is_elapsed = {"elapsed", "uptime", "monotonic"} & set(words(column.heading))
     seconds = times.numeric_times(numbers.values, unit)
+    if not is_elapsed and times.is_unix(numbers.values) and np.nanmedian(seconds) < times.EARLIEST_DATE:
+        notes.append(f"took {excerpt(column.heading)} for Unix time, despite the unit in its heading")
+        seconds = times.numeric_times(numbers.values, None)
     is_psrecord = words(column.heading) == ["elapsed", "time"]
     if unit is None and not is_psrecord and not (seconds > times.EARLIEST_DATE).any():
         notes.append(f"took {excerpt(column.heading or f'column {column.place}')} for seconds")
