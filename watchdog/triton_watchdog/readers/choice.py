@@ -11,53 +11,45 @@ from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.units import GIB, KIB, MIB, format_size
 from triton_watchdog.core.words import excerpt, first_few
-from triton_watchdog.readers.headings import is_about_memory, is_pod_name, meaning
+from triton_watchdog.readers.headings import is_pod_name, meaning
 from triton_watchdog.readers.numbers import PAGE
 from triton_watchdog.readers.signals import Signal
 
 
 def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
-    if _is_dmon(signals):
-        signals = [signal for signal in signals if signal.name.lower().startswith("fb")]
-        if not signals:
-            raise UserError(
-                "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
-                "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
-            )
+    headings = {signal.name.split(" ")[0].lower() for signal in signals}
+    if {"sm", "mem"} <= headings and "fb" not in headings:
+        raise UserError(
+            "it holds no memory size: dmon's `mem` is the percentage of time that memory was busy. "
+            "Record the `fb` column with `nvidia-smi dmon -s m -o DT`"
+        )
     if hints.column and hints.column != ("*",):
         asked_for = {signal for name in hints.column for signal in _matching(signals, name)}
         return [signal for signal in signals if signal in asked_for]
     by_role: dict[str, list[Signal]] = defaultdict(list)
     for signal in signals:
         if signal.is_size and (np.isfinite(signal.values).any() or signal.problem):
-            by_role[meaning(signal.name).role].append(signal)
+            by_role[signal.role].append(signal)
     unnamed = by_role["unknown"]
     sized = [signal for signal in unnamed if signal.in_bytes]
     if len({signal.column for signal in sized}) > 1 and all(map(_is_unheaded, sized)):
         raise _ask_for_column(sized, "it has no header and several sizes")
     if chosen := {*by_role["memory"], *sized}:
         return [signal for signal in signals if signal in chosen]
-    free = [signal for signal in by_role["free"] if is_free(signal)]
-    if (indirect := _available(free) or by_role["share"]) and not (unnamed and _look_like_bytes(unnamed)):
-        return indirect
-    if (side := by_role["side_memory"]) and not (unnamed and _look_like_bytes(unnamed)):
-        raise _ask_for_column(side, "it has only sizes such as swap, caches, peaks or virtual memory")
+    if not _look_like_bytes(unnamed):
+        # Linux's `free` leaves out the cache, which `available` counts.
+        available = [signal for signal in by_role["free"] if "avail" in signal.name.lower()]
+        if indirect := available or by_role["free"] or by_role["share"]:
+            return indirect
+        if side := by_role["side_memory"]:
+            raise _ask_for_column(side, "it has only sizes such as swap, caches, peaks or virtual memory")
     if not unnamed:
         raise UserError(_no_memory(signals))
     return _among_unnamed(unnamed, hints)
 
 
-def is_free(signal: Signal) -> bool:
-    return meaning(signal.name).role == "free" and is_about_memory(signal.name)
-
-
 def is_share(signal: Signal) -> bool:
-    return meaning(signal.name).role == "share" or "%" in signal.name
-
-
-def _available(free: list[Signal]) -> list[Signal]:
-    """Linux's `free` leaves out the cache, which `available` counts."""
-    return [signal for signal in free if "avail" in signal.name.lower()] or free
+    return signal.role == "share" or "%" in signal.name
 
 
 def _among_unnamed(unnamed: list[Signal], hints: Hints) -> list[Signal]:
@@ -84,27 +76,20 @@ def _matching(signals: Sequence[Signal], name: str) -> list[Signal]:
         lambda signal: wanted in map(str.casefold, signal.column),
         lambda signal: fnmatch.fnmatchcase(signal.name.casefold(), wanted) and signal.is_size,
         lambda signal: wanted in signal.name.casefold() and signal.is_size and not wanted.isdigit(),
-        lambda signal: (
-            wanted in map(str.casefold, signal.labels.values())
-            and meaning(signal.name).role in ("memory", "unknown")
-        ),
+        lambda one: wanted in map(str.casefold, one.labels.values()) and one.role in ("memory", "unknown"),
         lambda signal: fnmatch.fnmatchcase(signal.labels.get("holder", "").casefold(), f"*{wanted}*"),
     )
     for test in tests:
         if found := list(filter(test, signals)):
             return found
-    raise UserError(
-        f"--column {excerpt(name)} matches none of its series or numeric columns: {_names(signals)}"
-    )
+    raise UserError(f"--column {excerpt(name)} matches none of its series or columns: {_names(signals)}")
 
 
 def _ask_for_column(candidates: Sequence[Signal], reason: str, advice: str = "") -> UserError:
     examples: dict[str, str] = {}
     for signal in candidates:
         known = signal.values[np.isfinite(signal.values)]
-        first = (
-            "empty" if not len(known) else format_size(known[0]) if signal.in_bytes else f"{known[0]:.10g}"
-        )
+        first = next((format_size(one) if signal.in_bytes else f"{one:.10g}" for one in known), "empty")
         examples.setdefault(signal.column[1] if _is_unheaded(signal) else excerpt(signal.name), first)
     options = first_few(f"{name} (starts at {first})" for name, first in examples.items())
     likeliest = max(candidates, key=lambda signal: _peak([signal]) * (len(np.unique(signal.values)) > 1))
@@ -123,14 +108,10 @@ def _names(signals: Sequence[Signal]) -> str:
     return first_few(names, 20) or "there are none"
 
 
-def _is_dmon(signals: Sequence[Signal]) -> bool:
-    return {"sm", "mem"} <= {signal.name.split(" ")[0].lower() for signal in signals}
-
-
 def _no_memory(signals: Sequence[Signal]) -> str:
     if not signals:
         return "it has no column of numbers beside the time; each row needs a time and a size"
-    if empty := [signal for signal in signals if signal.is_size and meaning(signal.name).role == "memory"]:
+    if empty := [signal for signal in signals if signal.is_size and signal.role == "memory"]:
         return f"{_names(empty)} has no values"
     return f"it holds no size of memory in use; if one of these columns is, pass --column: {_names(signals)}"
 
@@ -143,45 +124,31 @@ def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[f
     """The bytes that one of each signal's values stands for."""
     if any(map(is_share, memory)):
         return [_share_of(memory, hints, notes)] * len(memory)
-    unstated = [signal for signal in memory if stated_unit(signal) is None]
     if hints.unit:
         kept = [signal.in_bytes or signal.name == "memory_bytes" for signal in memory]
         units = [1.0 if is_kept else hints.unit for is_kept in kept]
         if any(stated_unit(signal) not in (None, unit) for signal, unit in zip(memory, units, strict=True)):
             notes.append("--unit overrode the unit that the file states")
         return units
-    by_name: dict[str, list[Signal]] = {}
-    for signal in unstated:
-        by_name.setdefault(signal.name if meaning(signal.name).role != "unknown" else "", []).append(signal)
-    for alike in by_name.values():
+    unstated: dict[str, list[Signal]] = defaultdict(list)
+    for signal in (signal for signal in memory if stated_unit(signal) is None):
+        unstated[signal.name if signal.role != "unknown" else ""].append(signal)
+    for alike in unstated.values():
+        names, peak = first_few((excerpt(signal.name) for signal in alike), 3), _peak(alike)
         if not _look_like_bytes(alike):
-            peak = _peak(alike)
-            raise NeedsHint(
-                f"{excerpt(alike[0].name)} states no unit (its largest value is {peak:.10g}): "
-                "pass --unit B, KiB, MiB or GiB",
-                unit=1 if peak > 1e8 else KIB if peak > 1e5 else MIB,
-            )
-    if unstated:
-        notes.append(
-            f"took {first_few((excerpt(signal.name) for signal in unstated), 3)} for bytes (see --unit)"
-        )
+            message = f"{names} states no unit (it reaches {peak:.10g}): pass --unit B, KiB, MiB or GiB"
+            raise NeedsHint(message, unit=1 if peak > 1e8 else KIB if peak > 1e5 else MIB)
+        notes.append(f"took {names} for bytes (see --unit)")
     return [stated_unit(signal) or 1.0 for signal in memory]
 
 
 def _share_of(shares: Sequence[Signal], hints: Hints, notes: list[str]) -> float:
     name = excerpt(next(filter(is_share, shares)).name)
-    if not all(map(is_share, shares)):
-        raise UserError(
-            f"{name} is a percentage, which is no size of memory: analyze it apart from the sizes"
-        )
-    if not hints.limit:
-        raise NeedsHint(
-            f"{name} is a share, which is no size of memory: say of what, with --limit", limit=16 * GIB
-        )
-    is_percent = _peak(shares) > 1.5 or any(re.search("%|pct|perc|pmem", one.name.lower()) for one in shares)
-    notes.append(
-        f"took {name} for the {'percentage' if is_percent else 'fraction'} of --limit that is in use"
-    )
+    if not hints.limit or not all(map(is_share, shares)):
+        message = f"{name} is a share, and no size of memory: read it alone, and say of what, with --limit"
+        raise NeedsHint(message, limit=16 * GIB)
+    is_percent = _peak(shares) > 1.5 or re.search("%|pct|perc|pmem", name.lower())
+    notes.append(f"took {name} for the {'percentage' if is_percent else 'fraction'} of --limit in use")
     return hints.limit / (100 if is_percent else 1)
 
 
@@ -198,5 +165,5 @@ def _look_like_bytes(signals: Sequence[Signal]) -> bool:
     if np.mean(values % PAGE == 0) > 0.9:
         return True
     # Any counter grows this large, so the name must be that of memory, or of a pod.
-    is_named = all(meaning(s.name).role != "unknown" or s.labels or is_pod_name(s.name) for s in signals)
+    is_named = all(s.role != "unknown" or s.labels or is_pod_name(s.name) for s in signals)
     return is_named and bool(peak >= 1e9 or (peak >= 1e8 and np.mean(values % 4 > 0) > 0.5))

@@ -1,7 +1,7 @@
 """Stops a reading that looks wrong, since a verdict on it would mislead."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -23,24 +23,30 @@ class Doubt(UserError):
     """The file can be read, but most likely not rightly."""
 
 
-def stop_unless_chosen(doubt: str, hints: Hints, notes: list[str]) -> None:
+def check_series(memory: Mapping[str, Signal], hints: Hints, notes: list[str]) -> None:
+    """A misreading shows in most series of a file. One odd series among many only gets a note."""
+    doubts = [f"{name} {doubt}" for name, signal in memory.items() if (doubt := _doubt(signal))]
+    if 2 * len(doubts) >= len(memory):
+        _stop_unless_chosen(doubts[0], hints, notes)
+    notes += doubts[:2]
+
+
+def _stop_unless_chosen(doubt: str, hints: Hints, notes: list[str]) -> None:
     if not hints.column:
         raise Doubt(f"{doubt}. To analyze it as it was read, pass --column '*'")
     notes.append(doubt)
 
 
-def check_unread(lines: Sequence[str], last_read: int, hints: Hints, notes: list[str]) -> None:
+def check_unread(text: str, last_read: int, hints: Hints, notes: list[str]) -> None:
     """The errors that follow a crash are no reason to stop."""
-    unread = [line for line in lines[last_read:] if re.search(r"\d", line) and not _COMPLAINT.search(line)]
+    lines = text.split("\n")[last_read:] if text.count("\n") > 2 * last_read else []
+    unread = [line for line in lines if re.search(r"\d", line) and not _COMPLAINT.search(line)]
     if len(unread) > max(last_read, FEWEST_SAMPLES):
-        doubt = (
-            f"most of it was skipped: no size was read after line {last_read:,}, where {len(unread):,} lines "
-            f"such as {excerpt(unread[len(unread) // 2])} follow; split the file there, or pass --pattern"
-        )
-        stop_unless_chosen(doubt, hints, notes)
+        skipped = f"skipped most of it: after line {last_read:,} come lines such as {excerpt(unread[-1])}"
+        _stop_unless_chosen(f"{skipped}; split the file there, or pass --pattern", hints, notes)
 
 
-def doubt_about(memory: Signal) -> str | None:
+def _doubt(memory: Signal) -> str | None:
     order = np.argsort(memory.time, kind="stable")
     order = order[np.isfinite(memory.values[order])]
     steps, size = np.diff(memory.time[order]), memory.values[order]
@@ -50,10 +56,8 @@ def doubt_about(memory: Signal) -> str | None:
         return None
     if memory.process_start is None and _takes_turns(steps, size):
         low, high = map(format_size, np.quantile(size, (0.05, 0.95)))
-        return (
-            f"jumps between levels, from {low} to {high}, like several series where no column tells them "
-            "apart: log a name, an index or a PID too, or pass --pattern with a series group"
-        )
+        advice = "no column tells them apart: log a name too, or pass --pattern with a series group"
+        return f"jumps between levels, from {low} to {high}, like several series, but {advice}"
     if steps.any() and (pace := np.median(np.diff(size)[steps > 0] / steps[steps > 0])) > FASTEST_PACE:
         return f"grows by {format_size(pace * HOUR)}/h: check its times and its unit (see --step and --unit)"
     return None

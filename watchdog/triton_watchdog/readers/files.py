@@ -19,11 +19,10 @@ from triton_watchdog.readers.assembly import assemble, with_limit
 from triton_watchdog.readers.choice import choose_memory
 from triton_watchdog.readers.cut_line import without_cut_line, without_cut_value
 from triton_watchdog.readers.doubts import Doubt, check_unread
-from triton_watchdog.readers.formats import FORMATS, OTHERS, TOOLS, daemon_trace
+from triton_watchdog.readers.formats import FORMATS, LAST_RESORTS, daemon_trace
 from triton_watchdog.readers.formats.application_log import by_pattern
 from triton_watchdog.readers.formats.format import Format, NoValues
 from triton_watchdog.readers.formats.json_logs import json_lines
-from triton_watchdog.readers.headings import meaning
 from triton_watchdog.readers.loop import UNIX_TIME, loop_lines
 from triton_watchdog.readers.numbers import UNITS
 from triton_watchdog.readers.signals import Signal
@@ -38,10 +37,6 @@ FEW_LINES = 10
 _SIZE = r"[\d.]+ ?[kKMGT]i?B"
 _NAMED_SIZE = re.compile(rf"([A-Za-z_]\w{{0,30}}[^\w\n]{{1,4}}){_SIZE}")
 _PAIRS = r"^(?P<series>[^[]*\w)|\[(?P<time>[\d.]+), *\W*(?P<memory>[\d.e+]+)"  # of Prometheus, in any text
-_NOT_LOGS = {
-    r"\s*\Z": "the file is empty",
-    r"\s*<(!DOCTYPE|!doctype|html|\?xml)": "this is a web page or XML, not a log",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +49,10 @@ def read_log(text: str, name: str, hints: Hints, path: str = "FILE") -> Log:
     """Where flags would make it readable, the error ends with a command that has been tried on `path`."""
     if text.count("\n") > MAX_LINES:
         raise UserError(f"it has more than {MAX_LINES:,} lines, the limit; split it or thin it out")
-    for start, problem in _NOT_LOGS.items():
-        if re.match(start, text):
-            raise UserError(problem)
+    if not text.strip():
+        raise UserError("the file is empty")
+    if re.match(r"\s*<(!DOCTYPE|!doctype|html|\?xml)", text):
+        raise UserError("this is a web page or XML, not a log")
     notes = [f"it {NOT_UTF8}"] if "\ufffd" in text else []
     try:
         traces = _traces(text, name, hints, notes)
@@ -69,9 +65,7 @@ def read_log(text: str, name: str, hints: Hints, path: str = "FILE") -> Log:
 
 
 def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
-    start = (
-        text if len(text) <= TRIAL_CHARACTERS else text[: text.rfind("\n", 0, TRIAL_CHARACTERS) + 1] or text
-    )
+    start = text[: text.find("\n", TRIAL_CHARACTERS) + 1 or None]
     parts = [str(error), *([f"It {NOT_UTF8}"] if "\ufffd" in text else [])]
     is_table = not (isinstance(error, Doubt) or _recognised(text, hints, FORMATS))
     if is_table and re.search(r"^[IWE]\d{4} \S+ +\d+ \w+\.cc:\d+\]", start, re.MULTILINE):
@@ -84,9 +78,7 @@ def _refusal(error: UserError, text: str, hints: Hints, path: str) -> str:
         command = shlex.join(["triton-watchdog", "analyze", path, *_flags(working)])
         parts.append(f"This reads it, if the values of its flags are right: {command}")
     elif is_table:
-        parts.append(
-            r"For lines of any other shape, pass --pattern, such as --pattern 'used (?P<memory>\d+)'"
-        )
+        parts.append(r"For lines of any other shape, pass --pattern, such as 'used (?P<memory>\d+)'")
     return ". ".join(parts)
 
 
@@ -139,8 +131,8 @@ def _recognised(text: str, hints: Hints, formats: Sequence[Format]) -> list[Form
         return [by_pattern]
     if hints.time_column:  # the user knows it for a table
         return [json_lines] if json_lines.matches(start) else []
-    tools = [one for one in formats if one in TOOLS and one.matches(start)]
-    return tools or list(islice((one for one in formats if one in OTHERS and one.matches(start)), 1))
+    tools = [one for one in formats if one not in LAST_RESORTS and one.matches(start)]
+    return tools or list(islice((one for one in formats if one in LAST_RESORTS and one.matches(start)), 1))
 
 
 def _signals(text: str, hints: Hints, notes: list[str], formats: Sequence[Format]) -> list[Signal]:
@@ -159,7 +151,10 @@ def _signals(text: str, hints: Hints, notes: list[str], formats: Sequence[Format
     faults = [error for error in errors if not isinstance(error, NoValues)]
     if not hints.pattern and (ends or not faults):
         others = [log_format for log_format in formats if log_format not in recognised]
-        signals[:0] = _in_other_lines(text, ends, hints, notes, others, is_read=bool(read))
+        if more := _in_other_lines(text, ends, hints, notes, others):
+            signals[:0] = more
+        elif read:
+            check_unread(text, max(ends), hints, notes)
     if not signals:
         raise (faults or errors)[0]
     notes[:0] = [f"read as {' and '.join(read)}"] if read else []
@@ -168,7 +163,7 @@ def _signals(text: str, hints: Hints, notes: list[str], formats: Sequence[Format
 
 
 def _in_other_lines(
-    text: str, ends: list[int], hints: Hints, notes: list[str], formats: Sequence[Format], *, is_read: bool
+    text: str, ends: list[int], hints: Hints, notes: list[str], formats: Sequence[Format]
 ) -> list[Signal]:
     """A few lines of one format may stand before or after the log itself, or may only look like a tool's."""
     first, last, total = min(ends, default=1), max(ends, default=0), text.count("\n")
@@ -179,9 +174,7 @@ def _in_other_lines(
     with suppress(UserError):
         signals = _signals("\n".join(rest), hints, its_notes := list[str](), formats)
         memory = choose_memory(signals, hints)[0]
-        if meaning(memory.name).role == "memory" or not (ends or memory.problem):
+        if memory.role == "memory" or not (ends or memory.problem):
             notes += its_notes
             return signals
-    if is_read:
-        check_unread(lines, last, hints, notes)
     return []

@@ -8,20 +8,9 @@ from typing import Literal, cast
 
 from triton_watchdog.core.units import DAY, HOUR, KIB, MIB, MINUTE
 
-Role = Literal[
-    "memory",
-    "side_memory",  # virtual size, swap, caches, peaks: used only when asked for
-    "limit",
-    "free",
-    "share",  # of the limit
-    "requests",
-    "loads",
-    "failures",
-    "pending",
-    "process_start",
-    "other",  # known not to be a size of memory
-    "unknown",
-]
+# Side memory is virtual size, swap, caches and peaks. A share is of the limit. Other is known not to be memory.
+Size = Literal["memory", "side_memory", "limit", "free", "share"]
+Role = Literal[Size, "requests", "loads", "failures", "pending", "process_start", "other", "unknown"]
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -29,10 +18,8 @@ def word_set(text: str) -> frozenset[str]:
 
 
 _PROCESS_MEMORY = word_set("rss vmrss rssanon res resident real pss uss")
-_MEMORY = _PROCESS_MEMORY | word_set(
-    "memory mem ram vram gmem fb framebuffer heap wss workingset working hbm footprint speicher mémoire "
-    "memoria"
-)
+_MEMORY = _PROCESS_MEMORY | word_set("memory mem ram vram gmem fb framebuffer heap wss workingset working")
+_MEMORY |= word_set("hbm footprint speicher mémoire memoria")
 _USED = word_set("used usage use allocated alloc current consumed consumption")
 _SIDE = word_set(
     "virtual virt vms vsz vsize vmsize vmdata swap swpd vmswap cached cache buffers buff shared shr shmem "
@@ -57,39 +44,21 @@ _SIZE_UNITS = {"b": 1, "byte": 1, "bytes": 1} | {
     for name in (f"{prefix}bytes", *(prefix[0] + end for end in ("b", "ib", "i", "bytes")))
     if name != "ti"  # a model of GPU
 }
-_TIME_UNITS = {
-    name: seconds
-    for seconds, names in (
-        (1e-9, "ns nanos nanoseconds"),
-        (1e-6, "us μs micros microseconds"),
-        (1e-3, "ms msec millis milliseconds"),
-        (1, "s sec secs second seconds"),
-        (MINUTE, "m min mins minute minutes"),
-        (HOUR, "h hr hrs hour hours"),
-        (DAY, "day days"),
-    )
-    for name in names.split()
-}
+_SECONDS = {"ns nanos nanoseconds": 1e-9, "us μs micros microseconds": 1e-6}
+_SECONDS |= {"ms msec millis milliseconds": 1e-3, "s sec secs second seconds": 1}
+_SECONDS |= {"m min mins minute minutes": MINUTE, "h hr hrs hour hours": HOUR, "day days": DAY}
+_TIME_UNITS = {name: size for names, size in _SECONDS.items() for name in names.split()}
 _TIME = word_set("time timestamp datetime date ts t elapsed uptime unixtime etime etimes")
-_NOT_THE_TIME = word_set("cpu user sys system response latency start created inference step gc")
-_KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
-    "dcgm_fi_dev_fb_used": ("memory", MIB),
-    "dcgm_fi_dev_fb_free": ("free", MIB),
-    "dcgm_fi_dev_fb_total": ("limit", MIB),
-    "mem_real": ("memory", MIB),  # psrecord's CSV
-    "mem_virtual": ("side_memory", MIB),
-    "memory.used": ("memory", MIB),  # nvidia-smi's field names
-    "memory.free": ("free", MIB),
-    "memory.total": ("limit", MIB),
-    "used_gpu_memory": ("memory", MIB),
-    "fb": ("memory", MIB),
-    "vmrss": ("memory", KIB),
-    "utilization.memory": ("other", None),  # the share of time in which it was busy
-    "nv_inference_request_success": ("requests", None),
-    "nv_inference_request_failure": ("requests", None),
-    "nv_inference_pending_request_count": ("pending", None),
-    "pending": ("pending", None),
-    "process_start": ("process_start", None),
+_NOT_THE_TIME = word_set("cpu user sys system response latency created inference step gc")
+# The fields of DCGM, psrecord and nvidia-smi that are in MiB without saying so.
+_IN_MIB = re.compile(r"dcgm_fi_dev_fb_\w+|mem_(real|virtual)|memory\.(used|free|total)|used_gpu_memory|fb")
+_KNOWN_NAMES: dict[str, Role] = {
+    "utilization.memory": "other",  # the share of time in which it was busy
+    "nv_inference_request_success": "requests",
+    "nv_inference_request_failure": "requests",
+    "nv_inference_pending_request_count": "pending",
+    "pending": "pending",
+    "process_start": "process_start",
 }
 _GLUED = re.compile(r"(?:\b|(?<=kb))(kb|gpu|mem|free|avail|available)(?=mem|ram|used|total|free|usage|avail)")
 _PER_MODEL = re.compile(r"(requests|loads|failures) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
@@ -126,16 +95,11 @@ def meaning(heading: str) -> Meaning:
     found = frozenset(in_order)
     subject = found - _MEMORY - _USED - _LIMIT - _FREE - _FILLER - _SIZE_UNITS.keys()
     units = [word for word in in_order if word in _SIZE_UNITS and (word != "b" or "(b)" in heading.lower())]
-    unit = _SIZE_UNITS[units[-1]] if units else None
-    is_process = bool(found & _PROCESS_MEMORY)
-    if known := _KNOWN_NAMES.get(heading.lower().removesuffix(" [%]").replace(" ", "_")):
-        return Meaning(known[0], known[1], subject, is_process=is_process)
-    return Meaning(_role(found, unit is not None), unit, subject, is_process=is_process)
-
-
-def is_about_memory(heading: str) -> bool:
-    """Unlike `free_slots`, or a pod named `free-tier`."""
-    return bool(_MEMORY.intersection(words(heading)) or meaning(heading).unit or not meaning(heading).subject)
+    name = heading.lower().removesuffix(" [%]").replace(" ", "_")
+    implied = MIB if _IN_MIB.fullmatch(name) else KIB if name == "vmrss" else None
+    unit = _SIZE_UNITS[units[-1]] if units else implied
+    role = _KNOWN_NAMES.get(name) or _role(found, unit is not None)
+    return Meaning(role, unit, subject, is_process=bool(found & _PROCESS_MEMORY))
 
 
 def is_pod_name(heading: str) -> bool:
@@ -148,8 +112,8 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
         return "other"
     if found & _SHARE:
         return "share" if (names_memory or "pmem" in found) and not found & (_FREE | _SIDE) else "other"
-    if found & _FREE or (names_memory and "left" in found):
-        return "free"
+    if found & _FREE or (names_memory and "left" in found):  # but not `free_slots`
+        return "free" if names_memory or has_unit or found <= _FREE | {"gpu"} else "other"
     if found & {"limit", "limits"} or (found & _LIMIT and not found & (_USED | _PROCESS_MEMORY)):
         return "limit"
     if found & _SIDE and (names_memory or has_unit or found <= _SIDE | _USED):
@@ -161,12 +125,7 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
 def time_rank(heading: str) -> int | None:
     """How surely the heading names the time of a row, with 0 the surest; None if it does not."""
     found = frozenset(words(heading))
-    if (
-        heading.endswith("+")
-        or found & (_NOT_THE_TIME - {"start"})
-        or found & _MEMORY - {"real"}
-        or _PER_MODEL.fullmatch(heading)
-    ):
+    if heading.endswith("+") or found & (_NOT_THE_TIME | _MEMORY) - {"real"} or _PER_MODEL.fullmatch(heading):
         return None
     if found & _TIME:
         return 0 if found <= _TIME | _TIME_UNITS.keys() else 1

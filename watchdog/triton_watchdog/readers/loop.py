@@ -101,15 +101,12 @@ def seconds_of(stamps: Sequence[str], hints: Hints) -> Floats:
     """Unix time for timestamps in the order of the log. NaN for those that are unreadable or of a rarer kind."""
     distinct: dict[str, int] = {}
     codes = np.array([distinct.setdefault(stamp, len(distinct)) for stamp in stamps], dtype=np.intp)
-    numbers = np.array(
-        [float(stamp) if re.fullmatch(r"\d+(\.\d+)?", stamp) else np.nan for stamp in distinct]
-    )
+    numbers = np.array([float(one) if re.fullmatch(r"\d+(\.\d+)?", one) else np.nan for one in distinct])
     if np.isfinite(numbers).mean() > 0.5:
         seconds = times.numeric_times(numbers, None)[codes]
     else:
-        seconds = times.parse_times(
-            [re.sub(r",(?=\d\d?:)", " ", stamp) for stamp in distinct], hints.date_order
-        )[codes]
+        cells = [re.sub(r",(?=\d\d?:)", " ", stamp) for stamp in distinct]
+        seconds = times.parse_times(cells, hints.date_order)[codes]
     is_dated = seconds > times.EARLIEST_DATE
     if is_dated.mean() > 0.5:
         return np.where(is_dated & (seconds < times.LATEST_DATE), seconds, np.nan)

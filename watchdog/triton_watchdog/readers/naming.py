@@ -4,17 +4,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from triton_watchdog.readers.headings import meaning, words
+from triton_watchdog.readers.headings import words
 from triton_watchdog.readers.signals import Signal
 
-_HOLDERS = (
-    "holder",
-    "pod",
-    "process",
-    "process_name",
-    "command",
-    "container",
-)  # named even when there is one only
+# These are named even when there is one only.
+_HOLDERS = ("holder", "pod", "process", "process_name", "command", "container")
 _TELLING_FIRST = (*_HOLDERS, "index", "gpu", "gpu_index", "host", "hostname", "instance", "name", "namespace")
 _GPU_NUMBERS = ("index", "gpu", "gpu_index", "gpu_id")
 
@@ -22,9 +16,7 @@ _GPU_NUMBERS = ("index", "gpu", "gpu_index", "gpu_id")
 def series_names(file_name: str, signals: Sequence[Signal]) -> list[str]:
     """The file's name, and as few labels as tell its series apart."""
     has_many_names = len({signal.name for signal in signals}) > 1
-    quantities = Counter(
-        holder for holder, _ in {(signal.labels.get("holder"), signal.name) for signal in signals}
-    )
+    quantities = Counter(holder for holder, _ in {(one.labels.get("holder"), one.name) for one in signals})
 
     def shows_name(signal: Signal) -> bool:
         is_holders_only = "holder" in signal.labels and quantities[signal.labels["holder"]] == 1
@@ -34,10 +26,7 @@ def series_names(file_name: str, signals: Sequence[Signal]) -> list[str]:
     keys = dict.fromkeys(key for signal in signals for key in signal.labels)
     holder = next((key for key in _HOLDERS if key in keys), None)
     for key in sorted(keys, key=lambda key: (*_TELLING_FIRST, key).index(key)):
-        finer = [
-            [*part, _shown(key, signal.labels.get(key, ""))]
-            for part, signal in zip(parts, signals, strict=True)
-        ]
+        finer = [[*part, _shown(key, one)] for part, one in zip(parts, signals, strict=True)]
         if key == holder or len(set(map(tuple, finer))) > len(set(map(tuple, parts))):
             parts = finer
     described = (unicodedata.normalize("NFC", " ".join(filter(None, part))) for part in parts)
@@ -60,11 +49,11 @@ def distinct(names: Sequence[str]) -> list[str]:
 def _is_own_name(signal: Signal) -> bool:
     """A legend such as a pod's name, rather than a word for what was measured."""
     is_generic = {"value", "usage", "column", "used", "bytes"} & set(words(signal.name))
-    return meaning(signal.name).role == "unknown" and not is_generic
+    return signal.role == "unknown" and not is_generic
 
 
-def _shown(key: str, value: str) -> str:
-    if not value.isdigit() or key == "holder":
+def _shown(key: str, signal: Signal) -> str:
+    if not (value := signal.labels.get(key, "")).isdigit() or key == "holder":
         return value
     return f"GPU {value}" if key in _GPU_NUMBERS else f"{key} {value}"
 

@@ -13,7 +13,6 @@ from triton_watchdog.core.samples import Floats
 from triton_watchdog.core.units import GIB, KIB, MIB
 
 UNITS = {"B": 1, "KiB": KIB, "MiB": MIB, "GiB": GIB}  # as --unit takes them
-DOCKERS_SIZE = r"(?<![\d.])(\d{1,13}(?:\.\d{1,12})? ?(?:[kKMGT]i?)?B)"  # whose `MB` is a million
 PAGE = 4 * KIB
 NO_UNIT = 0.0
 OTHER_UNIT = -1.0  # such as % or W

@@ -7,6 +7,7 @@ import numpy as np
 
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Indices
+from triton_watchdog.readers.headings import Role, meaning
 
 MAX_SERIES = 2000
 MEMORY = "memory"  # the name of a signal that a format knows to be memory in use
@@ -29,6 +30,10 @@ class Signal:
     column: tuple[str, ...] = ()  # other names that --column knows it by
     remark: str | None = None  # for the user, if this signal is used
     problem: UserError | None = None  # why it cannot be used
+
+    @property
+    def role(self) -> Role:
+        return meaning(self.name).role
 
 
 def check_series_count(count: int) -> None:

@@ -21,9 +21,8 @@ LATEST_DATE = 1e10
 MAX_CELL = 64
 
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-_DATE_SHAPE = re.compile(
-    rf"{_YEAR_LAST.pattern}|\d{{4}}([-/.]\d\d?){{2}}|(19|20)\d{{6}}|.*[A-Za-z]{{3}}[-/ .]+\d[\d, ]*"
-)
+_YEAR_FIRST = r"\d{4}([-/.]\d\d?){2}|(19|20)\d{6}"
+_DATE_SHAPE = re.compile(rf"{_YEAR_LAST.pattern}|{_YEAR_FIRST}|.*[A-Za-z]{{3}}[-/ .]+\d[\d, ]*")
 _CONFUSES_DATEUTIL = re.compile(r"[日_@]|(UTC|GMT)(?=[-+])|(?<=[-+]\d{4}) \(?[A-Z]+$")
 _COMPACT_CLOCK = re.compile(r"(?<=[ T_-])(\d\d)([-._]?)(\d\d)\2(\d\d)(?=(\.\d+)?Z?$)")
 _CLOCK = re.compile(r"(?<![\d:])(\d{1,3}):([0-5]\d)(?::([0-6]\d))?(?:[.,:](\d+))?")
@@ -126,9 +125,8 @@ def _parse(cell: str, order: DateOrder) -> float:
     cell = _CONFUSES_DATEUTIL.sub(" ", cell if ":" in cell else _COMPACT_CLOCK.sub(r"\1:\3:\4", cell))
     if not (clock := _CLOCK.search(cell)):
         return _parse_hour(cell, order) if _DATE_SHAPE.fullmatch(cell) else math.nan
-    hours, minutes, seconds, fraction = (
-        float(part or 0) for part in (*clock.groups()[:3], f".{clock[4] or 0}")
-    )
+    hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:3])
+    fraction = float(f".{clock[4] or 0}")
     if clock[0] == cell:  # may be the time since a start, of over 24 hours
         is_minutes = clock[4] and not clock[3]
         return (hours * HOUR + minutes * MINUTE + seconds) / (MINUTE if is_minutes else 1) + fraction
@@ -167,8 +165,5 @@ def _date_order(cells: Sequence[str]) -> DateOrder:
         return "dmy"
     if 3 * np.ptp(mdy) < np.ptp(dmy):
         return "mdy"
-    raise NeedsHint(
-        f"the date {excerpt(dates[0])} may have the day or the month first: "
-        "pass --date-order dmy or --date-order mdy",
-        date_order="mdy",
-    )
+    message = f"the date {excerpt(dates[0])} may have the day or the month first"
+    raise NeedsHint(f"{message}: pass --date-order dmy or --date-order mdy", date_order="mdy")

@@ -45,9 +45,7 @@ _WRITER = re.compile(
 
 def _is_log(start: str) -> bool:
     headings = re.split("[,;\t]", start.lstrip().partition("\n")[0][:MAX_LINE])
-    if any(time_rank(heading) == 0 for heading in headings) and any(
-        meaning(h).role == "memory" for h in headings
-    ):
+    if 0 in map(time_rank, headings) and any(meaning(heading).role == "memory" for heading in headings):
         return False  # a table with a column of messages
     names = (name for line in start.splitlines() for name, _ in _measures(line[:MAX_LINE]))
     keys = Counter(name for name in names if meaning(name).role != "limit")
@@ -129,9 +127,7 @@ def by_pattern(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterato
             limit_bytes = size_of(limit + unit * limit[-1:].isdigit(), hints.unit or 1)
             yield Value(line, series, amount, limit_bytes, clock=parts.get("time"), in_bytes=in_bytes)
     if not found:
-        raise UserError(
-            "--pattern finds no size in any line: its memory group must match, say, 12 or 1.5 GiB"
-        )
+        raise UserError("--pattern finds no size in any line: its memory group must match, say, 1.5 GiB")
 
 
 def _ungrouped(number: str, decimal: str | None = None) -> str:

@@ -24,9 +24,7 @@ def read(text: str, name: str, hints: Hints, notes: list[str]) -> Trace | None:
     if others or not columns.keys() >= {"time", "memory_bytes", *ROW_DETAILS}:
         return None
     numbers = {heading: column.numbers.values for heading, column in columns.items()}
-    details = {
-        key: values for key, values in numbers.items() if key in ROW_DETAILS or key.startswith(_TOTALS)
-    }
+    details = {key: numbers[key] for key in numbers if key in ROW_DETAILS or key.startswith(_TOTALS)}
     if not _is_whole(numbers):
         return None
 

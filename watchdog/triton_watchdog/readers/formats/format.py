@@ -79,8 +79,14 @@ def tool(
     def format_of(values: Callable[[Iterable[Line], Hints, list[str]], Iterator[Value]]) -> Format:
         def read(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
             runs, moments = _runs(values(loop_lines(text), hints, notes), ends)
-            signals = _gather(runs, moments, hints, notes, record_with)
-            return [replace(signal, column=columns) for signal in signals]
+            if (longest := max((len(run.amounts) for run in runs), default=0)) == 1:
+                raise UserError(f"it holds one sample, not a log over time; record one with: {record_with}")
+            if not runs:
+                raise NoValues(f"it holds no size of memory in use; record it with: {record_with}")
+            signals = _signals(runs, _seconds(runs, moments, hints, notes))
+            if not (lasting := [one for one in signals if len(one.time) >= min(longest, FEWEST_SAMPLES)]):
+                raise NeedsHint("too few samples have a time: give their spacing with --step", step=10)
+            return [replace(signal, column=columns) for signal in lasting]
 
         return Format(name, matches, read)
 
@@ -96,27 +102,6 @@ def _searched(start: str) -> tuple[str, str]:
 
 def in_loop(command: str) -> str:
     return f"while sleep 10; do date; {command}; done > memory.log"
-
-
-def _gather(
-    runs: list[_Run], moments: list[Moment], hints: Hints, notes: list[str], record_with: str
-) -> list[Signal]:
-    if not runs:
-        raise NoValues(f"it holds no size of memory in use; record it with: {record_with}")
-    longest = max(len(run.amounts) for run in runs)
-    if longest == 1:
-        raise UserError(f"it holds one sample, not a log over time; record one with: {record_with}")
-    seconds = _seconds(runs, moments, hints)
-    if undated := sum(int(np.isnan(seconds[run.moments]).sum()) for run in runs):
-        notes.append(f"skipped {counted(undated, 'value')} with no readable time")
-    signals = [
-        signal for signal in _signals(runs, seconds) if len(signal.time) >= min(longest, FEWEST_SAMPLES)
-    ]
-    if not signals:
-        raise NeedsHint(
-            "too few of its samples have a readable time: give their spacing with --step", step=10
-        )
-    return signals
 
 
 def _runs(values: Iterable[Value], ends: list[int]) -> tuple[list[_Run], list[Moment]]:
@@ -144,7 +129,7 @@ def _runs(values: Iterable[Value], ends: list[int]) -> tuple[list[_Run], list[Mo
     return list(runs.values()), moments
 
 
-def _seconds(runs: list[_Run], moments: list[Moment], hints: Hints) -> Floats:
+def _seconds(runs: list[_Run], moments: list[Moment], hints: Hints, notes: list[str]) -> Floats:
     """The time of each moment, by the kind of timestamp that tells most samples of a holder apart."""
     if hints.step:
         return np.array([sample * hints.step for sample, _ in moments], dtype=np.float64)
@@ -154,7 +139,10 @@ def _seconds(runs: list[_Run], moments: list[Moment], hints: Hints) -> Floats:
     if max(counts) < 2:
         raise NeedsHint("it has no times: give the time between samples with --step", step=10)
     kind = next(kind for kind, count in enumerate(counts) if count >= 0.9 * max(counts))
-    return seconds_of([stamps[kind] or "" for _, stamps in moments], hints)
+    seconds = seconds_of([stamps[kind] or "" for _, stamps in moments], hints)
+    if undated := sum(int(np.isnan(seconds[run.moments]).sum()) for run in runs):
+        notes.append(f"skipped {counted(undated, 'value')} with no readable time")
+    return seconds
 
 
 def _signals(runs: list[_Run], seconds: Floats) -> Iterator[Signal]:

@@ -14,11 +14,11 @@ from triton_watchdog.readers.numbers import size_of
 _USAGE = re.compile(r"(?<!\d)(\d+) ?MiB */ *(\d+) ?MiB *\|")
 _GPU = re.compile(r"\|? *(\d+)  +\S[^|]*\| *[0-9A-Fa-f]{4,8}:\w\w:\w\w\.\w")
 _MIG_DEVICE = re.compile(r"\|? *(\d+) +\d+ +\d+ +(\d+) *\|")
-_PROCESS = re.compile(
-    r"(?<!\S)(\d+)(?: +(?:N/A|\d+) +(?:N/A|\d+))? +(\d+) +[CGMO+]{1,5} +([^|]{1,200}?) +(\d+) ?MiB *\|"
-)
+_IDS = r"(?<!\S)(\d+)(?: +(?:N/A|\d+) +(?:N/A|\d+))? +(\d+)"  # of the GPU and the process
+_PROCESS = re.compile(rf"{_IDS} +[CGMO+]{{1,5}} +([^|]{{1,200}}?) +(\d+) ?MiB *\|")
 _FAN = re.compile(r"\|? *(?:N/A|ERR!|\d+%) +\S+ +(?:P\d+|N/A|ERR!) ")
 _SMI = rf"\| NVIDIA-SMI |{_USAGE.pattern} *(?:\d+%|N/A) +(?:Default|E\. |Prohibited)|{_PROCESS.pattern}"
+_QUERY = "nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 10 > gpu.csv"
 _FIGURE = re.compile(r"(Total|Used) +: (\d+) MiB")
 _GPUSTAT = re.compile(r"\[(\d+)\] .{0,200}?\| +(\d+) / +(\d+) MB")
 _TEGRASTATS = re.compile(r"\bRAM (\d+)/(\d+)MB")
@@ -26,11 +26,7 @@ _DCGMI_HEADER = re.compile(r"# ?(?:Entity|GPU(?=.* FB[A-Z]{3}\b)) +([A-Z].*)")
 _DCGMI_ROW = re.compile(r"(?:(GPU(?:-C?I)?) +)?(\d+) +(.*)")
 
 
-@tool(
-    "nvidia-smi's screen",
-    _SMI,
-    "nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 10 > gpu.csv",
-)
+@tool("nvidia-smi's screen", _SMI, _QUERY)
 def nvidia_smi(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
     """Its GPUs, MIG devices and processes."""
     gpu, free = None, {}  # by holder

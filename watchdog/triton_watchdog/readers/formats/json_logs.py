@@ -45,19 +45,14 @@ def _read_records(text: str, hints: Hints, notes: list[str], ends: list[int]) ->
     # A log also holds records of other events.
     wanted = {name.casefold() for name in hints.column}
     keys = {key for record in records.values() for key in record}
-    memory = {key for key in keys if key.casefold() in wanted} or {
-        key for key in keys if meaning(key).role == "memory"
-    }
+    asked_for = {key for key in keys if key.casefold() in wanted}
+    memory = asked_for or {key for key in keys if meaning(key).role == "memory"}
     records = {number: record for number, record in records.items() if record.keys() & memory} or records
     return list(table_signals(table_of(records), hints, notes))
 
 
 def _listed(text: str) -> dict[int, dict[str, str]]:
-    items = (
-        item
-        for document in _documents(text)
-        for item in (document if isinstance(document, list) else [document])
-    )
+    items = (item for one in _documents(text) for item in (one if isinstance(one, list) else [one]))
     return {number: record for number, item in enumerate(items, 1) if (record := dict(_flattened(item, ())))}
 
 
@@ -130,9 +125,8 @@ def _results(node: Any, path: tuple[str, ...], notes: list[str]) -> Iterator[Ser
     elif isinstance(node, dict) and isinstance(metric := node.get("metric"), dict):
         if "value" in node and "values" not in node:
             raise UserError("this is the reply to an instant query; save one from /api/v1/query_range")
-        yield Series(
-            metric=metric | ({"group": "/".join(path)} if path else {}), values=node.get("values", [])
-        )
+        group = {"group": "/".join(path)} if path else {}
+        yield Series(metric=metric | group, values=node.get("values", []))
     elif isinstance(node, dict):
         if node.get("status") == "error":
             raise UserError(f"this is an error reply from Prometheus: {excerpt(str(node.get('error')))}")

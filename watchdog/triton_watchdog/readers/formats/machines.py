@@ -9,17 +9,13 @@ from triton_watchdog.core.units import GIB, KIB, MIB, format_size, parse_size
 from triton_watchdog.readers.doubts import LARGEST_MACHINE
 from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
-from triton_watchdog.readers.numbers import DOCKERS_SIZE, UNITS, size_of
+from triton_watchdog.readers.numbers import UNITS, size_of
 
-_FREE_ROW = re.compile(
-    r"(?:Mem|Speicher|Mém|内存)\.? ?[:\uff1a]((?:[ \t]+[\d.,]+(?:[KMGTP]i?|B)?){5,7})[ \t]*$", re.MULTILINE
-)
+_FREE_ROW = re.compile(r"(?:Mem|Speicher|Mém|内存)\.? ?[:\uff1a]((?:[ \t]+[\d.,]+[KMGTPB]?i?){5,7})[ \t]*$")
 _SMALLEST_MACHINE = 0.4 * GIB
 
 _VMSTAT_HEADER = r"\br +b +swpd +free +(?:buff|inact)"
-_VMSTAT_ROW = re.compile(
-    r"\d+ +\d+ +\d+ +(\d+) +(\d+) +(\d+)(?: +\d+){6}((?: +\d+){4,6})(?: +\d{4}-\S+ \S+)?"
-)
+_VMSTAT_ROW = re.compile(r"(?:\d+ +){3}(\d+) +(\d+) +(\d+)(?: +\d+){6}((?: +\d+){4,6})(?: +\d{4}-\S+ \S+)?")
 
 _PROCFS = r"\b(?:VmRSS|MemAvailable):\s+\d+ kB$"
 _FIELD = re.compile(r"(?:/proc/(\d+)/status:)?(\w+):\s+(.+)")  # grep names the file when it is given several
@@ -28,7 +24,9 @@ _STATUS_FIELDS = ("VmRSS", "RssAnon", "RssShmem", "VmSize", "VmData", "VmSwap", 
 _KUBECTL = r"CPU\(cores\)[ \t].*MEMORY\(bytes\)|[a-z0-9][ \t]+\d+m[ \t]+(?:\d+%[ \t]+)?\d+[KMG]i\b"
 _POD_ROW = re.compile(r"((?:[a-z0-9][\w.-]*\s+){1,3})\d+m?\s+(?:(?:\d+%|<unknown>)\s+)?(\d+[KMG]i)(?:\s.*)?")
 
-_PAIR = re.compile(rf"{DOCKERS_SIZE} ?/ ?{DOCKERS_SIZE}")
+_SIZE = r"(?<![\d.])(\d{1,13}(?:\.\d{1,12})? ?(?:[kKMGT]i?)?B)"
+_PAIR = re.compile(rf"{_SIZE} ?/ ?{_SIZE}")
+_DOCKER_LOOP = in_loop("docker stats --no-stream")
 _PAIR_HEADING = re.compile(r"MEM USAGE|NET I/?O|BLOCK I/?O")
 _NAME = re.compile(r"(?<![\w.%/-])[A-Za-z0-9][\w.-]*(?![\w.%/-]|[:=] ?\d[\d.]*%)")
 _ID = re.compile(r"[0-9a-f]{12,64}")
@@ -60,10 +58,8 @@ def _unit(total: float, notes: list[str]) -> float:
     """free does not print its unit, but mostly only one makes the total the size of a machine."""
     fitting = [name for name, unit in UNITS.items() if _SMALLEST_MACHINE <= total * unit < LARGEST_MACHINE]
     if len(fitting) != 1:
-        raise NeedsHint(
-            f"free does not say the unit of its total, {total:.0f}: pass --unit KiB, or MiB if it ran with -m",
-            unit=UNITS[fitting[0]] if fitting else KIB,
-        )
+        message = f"free does not say the unit of its total, {total:.0f}: pass --unit KiB, or MiB after -m"
+        raise NeedsHint(message, unit=UNITS[fitting[0]] if fitting else KIB)
     size = format_size(total * UNITS[fitting[0]])
     notes.append(f"took its numbers for {fitting[0]}, so that the machine has {size} (see --unit)")
     return UNITS[fitting[0]]
@@ -83,9 +79,7 @@ def vmstat(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Va
     for line in lines:
         is_by_activity |= "inact" in line.text
         if match := _VMSTAT_ROW.fullmatch(line.text):
-            rows.append(
-                (line, float(match[1]) + float(match[2]) + (0 if is_by_activity else float(match[3])))
-            )
+            rows.append((line, sum(map(float, match.groups()[: 2 if is_by_activity else 3]))))
     most = max((unused for _, unused in rows), default=0)
     is_mib = 0 < most * MIB <= (hints.limit or 0)  # in KiB, under 0.1% was ever free
     unit = hints.unit or (MIB if is_mib else KIB)
@@ -131,12 +125,7 @@ def _is_docker_stats(start: str) -> bool:
     return "MEM USAGE / LIMIT" in start[:8192] or rows > len(lines) / 4
 
 
-@tool(
-    "the output of docker stats",
-    _is_docker_stats,
-    in_loop("docker stats --no-stream"),
-    ("MEM USAGE", "memory usage"),
-)
+@tool("the output of docker stats", _is_docker_stats, _DOCKER_LOOP, ("MEM USAGE", "memory usage"))
 def docker_stats(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
     """Also podman's, as a table or in a `--format` of the user's."""
     place = None  # of the memory among the pairs of sizes

@@ -36,11 +36,8 @@ def metrics_pages(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iter
 @functools.lru_cache(maxsize=4096)
 def _is_wanted(metric: str, columns: tuple[str, ...]) -> bool:
     is_asked_for = any(fnmatch.fnmatch(metric.lower(), f"*{column.lower()}*") for column in columns)
-    return (
-        is_asked_for
-        or bool(_USUAL_MEMORY.fullmatch(metric))
-        or meaning(metric).role in ("requests", "pending")
-    )
+    is_traffic = meaning(metric).role in ("requests", "pending")
+    return is_asked_for or is_traffic or bool(_USUAL_MEMORY.fullmatch(metric))
 
 
 @functools.lru_cache(maxsize=4096)

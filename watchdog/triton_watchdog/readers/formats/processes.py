@@ -17,9 +17,7 @@ _STUB = re.compile(r"triton_python_backend_stub \S*?([^/\s]+)/\d+/model\.py")
 _PS_LOOP = in_loop("ps -o pid,rss,args -p PID")
 
 _USUAL_HEADINGS = "PID USER PR NI VIRT RES SHR S %CPU %MEM TIME+ COMMAND"
-_USUAL_ROW = (
-    r"\b\d+ +\S+ +(?:-?\d+|rt|RT) +-?\d+(?: +[\d.,]+[kmgtp]?){3} +[A-Za-z] +[\d.,]+ +[\d.,]+ +\d+[:,hdw]"
-)
+_USUAL_ROW = r"\b\d+ +\S+ +(-?\d+|rt|RT) +-?\d+( +[\d.,]+[kmgtp]?){3} +[A-Za-z]( +[\d.,]+){2} +\d+[:,hdw]"
 _TOP_HEADER = re.compile(r"\bPID .{0,200}\bRES .{0,200}\b(?:COMMAND|TIME\+)")
 _CLOCK = re.compile(r"top - (\d\d:\d\d:\d\d) up")
 _MACHINE = re.compile(r"([KMGT])iB Mem ?: *([\d.,]+)[ +]total,.*?([\d.,]+)[ +]used, *[\d.,]+[ +]buff/cache")
@@ -100,9 +98,8 @@ def pidstat(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[V
 
 
 def _is_ps(start: str) -> bool:
-    return any(
-        _PS_HEADER.fullmatch(line.text) or _AUX_ROW.search(line.text) for line in loop_lines(start[:8192])
-    )
+    lines = loop_lines(start[:8192])
+    return any(_PS_HEADER.fullmatch(line.text) or _AUX_ROW.search(line.text) for line in lines)
 
 
 @tool("the output of ps", _is_ps, _PS_LOOP, _PS_COLUMNS)

@@ -28,14 +28,8 @@ PAGE_POINTS = 10_000  # Prometheus refuses more than 11,000 points a series
 MAX_REPLY_BYTES = 64 * MIB
 SERIES_PAGE, SERIES_REACH = 12 * HOUR, 32 * DAY
 MAX_MESSAGE = 300
-_RETRY = urllib3.Retry(
-    2,
-    other=0,
-    backoff_factor=0.5,
-    status_forcelist=(429, 502, 503, 504),
-    raise_on_status=False,
-    respect_retry_after_header=False,
-)
+_RETRY = urllib3.Retry(2, other=0, backoff_factor=0.5, status_forcelist=(429, 502, 503, 504))
+_RETRY = _RETRY.new(raise_on_status=False, respect_retry_after_header=False)
 _ADVICE = {
     "timeout": " (see --prometheus-timeout)",
     "tls": " (see --prometheus-ca-file)",
@@ -89,11 +83,8 @@ class Prometheus:
         self._secrets = [password, *headers.values()]
         headers.setdefault("Accept-Encoding", "gzip")
         try:
-            tls = (
-                ssl.create_default_context(cafile=settings.prometheus_ca_file)
-                if parts.scheme == "https"
-                else None
-            )
+            is_tls = parts.scheme == "https"
+            tls = ssl.create_default_context(cafile=settings.prometheus_ca_file) if is_tls else None
         except OSError as error:
             raise UserError(f"--prometheus-ca-file: {error.strerror}") from None
         timeout = settings.prometheus_timeout
@@ -163,9 +154,7 @@ class Prometheus:
         if status >= 400 and status != 404:
             raise _Refused(f"{self.url} answered {status}: {self._safe(decode(response.body))}")
         if reply.status != "success":
-            raise UserError(
-                f"{self.url} does not answer as Prometheus does (Mimir's URL ends in /prometheus)"
-            )
+            raise UserError(f"{self.url} does not answer as Prometheus does (Mimir's ends in /prometheus)")
         warnings = [*(reply.warnings or ()), *(["a reply was partial"] if reply.isPartial else ())]
         self.warnings |= dict.fromkeys(map(self._safe, warnings))
         return reply.data

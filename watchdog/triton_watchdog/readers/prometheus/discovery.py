@@ -47,10 +47,7 @@ def find_pods(prometheus: Prometheus, queries: Sequence[Query], selector: str, w
     found = {query: _queries_by_pod(prometheus, query, selector, window) for query in queries}
     wanted = {name for by_name in found.values() for name in by_name}
     if selector and wanted:
-        found = {
-            query: by_name or _queries_by_pod(prometheus, query, "", window)
-            for query, by_name in found.items()
-        }
+        found |= {one: _queries_by_pod(prometheus, one, "", window) for one in queries if not found[one]}
     pods = {name: Pod(name) for name in sorted(wanted)}
     by_pod: dict[str, list[PodName]] = defaultdict(list)
     for name in pods:

@@ -15,14 +15,7 @@ from triton_watchdog.core.units import parse_size
 from triton_watchdog.core.words import counted
 from triton_watchdog.readers.headings import meaning, time_rank
 from triton_watchdog.readers.loop import date_line, is_prompt, labelled_time
-from triton_watchdog.readers.numbers import (
-    DOCKERS_SIZE,
-    Numbers,
-    decimal_mark,
-    is_missing,
-    is_number,
-    parse_numbers,
-)
+from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
 from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
 
@@ -31,7 +24,7 @@ SAMPLE_LINES = 400
 MAX_COLUMNS = 5000
 MAX_SECTIONS = 5000
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # not a comment
-_USED_OF_LIMIT = re.compile(rf"{DOCKERS_SIZE} / {DOCKERS_SIZE}")
+_USED_OF_LIMIT = re.compile(r"(\d+(?:\.\d+)? ?(?:[kKMGT]i?)?B) / (\d+(?:\.\d+)? ?(?:[kKMGT]i?)?B)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,17 +88,14 @@ class _Section:
 
     def add(self, line: int, row: Row) -> None:
         self.lines.append(line)
-        self._codes.extend(
-            [seen.setdefault(cell, len(seen)) for cell, seen in zip(row, self._distinct, strict=True)]
-        )
+        pairs = zip(row, self._distinct, strict=True)
+        self._codes.extend([seen.setdefault(cell, len(seen)) for cell, seen in pairs])
 
     def table(self, separator: str, decimal: Decimal | None) -> Table:
         headings = self.headings or [""] * self.width
         codes = np.array(self._codes, dtype=np.intp).reshape(len(self.lines), self.width).T
-        columns = [
-            Column(headings[index], index + 1, [cell.strip() for cell in cells], codes[index])
-            for index, cells in enumerate(self._distinct)
-        ]
+        stripped = ([cell.strip() for cell in cells] for cells in self._distinct)
+        columns = [Column(headings[n], n + 1, cells, codes[n]) for n, cells in enumerate(stripped)]
         decimal = decimal or _decimal(columns, separator)
         columns = [part for column in columns for part in _parts(replace(column, decimal=decimal))]
         return Table(columns, np.array(self.lines, dtype=np.intp), self.headings is not None)
@@ -227,11 +217,6 @@ def _parts(column: Column) -> list[Column]:
         return []
     whole = replace(column, is_dockers="usage" in column.heading.lower())
     pairs = [_USED_OF_LIMIT.fullmatch(cell) for cell in column.cells]
-    return [
-        replace(
-            whole,
-            heading=heading,
-            cells=[f"{parse_size(pair[group]):.0f} B" if pair else "" for pair in pairs],
-        )
-        for group, heading in ((1, "memory usage"), (2, "memory limit"))
-    ]
+    used, limit = ([f"{parse_size(pair[n]):.0f} B" if pair else "" for pair in pairs] for n in (1, 2))
+    halves = {"memory usage": used, "memory limit": limit}
+    return [replace(whole, heading=heading, cells=cells) for heading, cells in halves.items()]

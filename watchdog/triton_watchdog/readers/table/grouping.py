@@ -54,7 +54,6 @@ def cycles(codes: Indices) -> bool:
 def group_rows(names: Sequence[Column], time: Floats, measures: Sequence[Floats]) -> list[Group]:
     """`names` may identify a series. `measures` are the likely memory columns, smooth within a series."""
     pid = next(filter(is_pid, names), None)
-    order = np.argsort(time, kind="stable")
     key = np.zeros(len(time), dtype=np.intp)
     keys = []
     for column in sorted(names, key=lambda column: not _always_identifies(column)):
@@ -62,16 +61,13 @@ def group_rows(names: Sequence[Column], time: Floats, measures: Sequence[Floats]
         finer = np.unique(key * len(column.cells) + codes, return_inverse=True)[1]
         if column is pid or (2 * finer.max() > len(time) and finer.max() > key.max()):
             continue
-        if _always_identifies(column) or not codes.any() or _separates(key, finer, order, time, measures):
+        if _always_identifies(column) or not codes.any() or _separates(key, finer, time, measures):
             key = finer
             keys.append(column)
         elif finer.max() == key.max():
             keys.append(column)
     check_series_count(int(key.max()) + 1)
-    groups = [
-        Group(rows, {label_name(column): column.cell(int(rows[0])) for column in keys})
-        for rows in _split(key)
-    ]
+    groups = [Group(rows, {label_name(one): one.cell(int(rows[0])) for one in keys}) for rows in _split(key)]
     if pid:
         groups = [part for group in groups for part in _by_process(group, pid, time)]
     check_series_count(len(groups))
@@ -105,26 +101,19 @@ def _spelling_free(column: Column) -> Indices:
     return np.unique(np.array(folded, dtype=object), return_inverse=True)[1][column.codes]
 
 
-def _separates(
-    key: Indices, finer: Indices, order: Indices, time: Floats, measures: Sequence[Floats]
-) -> bool:
+def _separates(key: Indices, finer: Indices, time: Floats, measures: Sequence[Floats]) -> bool:
     """A name changes from row to row while time stands still; a state, such as `idle`, does not."""
     if finer.max() == key.max():
         return False
-    before, after = (order[np.argsort(codes[order], kind="stable")] for codes in (key, finer))
+    order, before, after = np.argsort(time, kind="stable"), np.lexsort((time, key)), np.lexsort((time, finer))
     same_series = np.diff(key[before]) == 0
     changes = (np.diff(finer[before]) != 0)[same_series]
     same_time = (np.diff(time[before]) == 0)[same_series]
     if same_time.mean() > 0.2 and changes[same_time].mean() > 0.9:
         return True
-    return changes.mean() > 0.2 and (
-        cycles(finer[order])
-        or any(
-            _roughness(values[after], np.diff(finer[after]) == 0)
-            < _roughness(values[before], same_series) / 4
-            for values in measures
-        )
-    )
+    within = np.diff(finer[after]) == 0
+    smoothed = (_roughness(one[after], within) < _roughness(one[before], same_series) / 4 for one in measures)
+    return changes.mean() > 0.2 and (cycles(finer[order]) or any(smoothed))
 
 
 def _roughness(values: Floats, counted: Mask | None = None) -> float:
@@ -166,15 +155,9 @@ def _by_position(group: Group, time: Floats, measures: Sequence[Floats]) -> list
         return [group]
     position = np.arange(len(rows)) - np.repeat(starts, sizes)
     within = position[1:] > 0
-    if not any(
-        _roughness(values[rows], within) > 3 * _roughness(values[rows[starts]]) for values in measures
-    ):
-        return [group]
+    differ = (_roughness(one[rows], within) > 3 * _roughness(one[rows[starts]]) for one in measures)
     size = int(np.median(sizes))
-    if np.mean(sizes == size) < 0.7 or size > 4 * MAX_GPUS:
+    if not any(differ) or np.mean(sizes == size) < 0.7 or size > 4 * MAX_GPUS:
         return [group]
-    whole = np.repeat(sizes == size, sizes)
-    return [
-        Group(np.sort(rows[whole & (position == place)]), {**group.labels, POSITION: str(place)})
-        for place in range(size)
-    ]
+    place = np.where(np.repeat(sizes == size, sizes), position, -1)
+    return [Group(np.sort(rows[place == n]), {**group.labels, POSITION: str(n)}) for n in range(size)]

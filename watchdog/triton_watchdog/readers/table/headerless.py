@@ -25,15 +25,13 @@ def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     headings = {column: _text_heading(column) for column in columns if not column.is_numeric}
     whole = [column for column in columns if column.mostly(str.isdigit)]
     sizes = [column for column in columns if column.is_numeric and (column.numbers.units > 0).any()]
-    for place, column in enumerate(columns):
-        if column.is_numeric and (label := _label(columns, place)):
-            headings[column] = label
+    labels = ((column, _label(columns, place)) for place, column in enumerate(columns) if column.is_numeric)
+    headings |= {column: label for column, label in labels if label}
     if index := next(filter(_is_index, whole), None):
         headings[index] = "index"
         whole.remove(index)
-    is_named = "process name" in headings.values() or bool(
-        whole and sizes and not index and cycles(whole[0].codes)
-    )
+    takes_turns = bool(whole and sizes and not index and cycles(whole[0].codes))
+    is_named = takes_turns or "process name" in headings.values()
     if whole and (sizes or len(whole) > 1) and _is_pid(whole[0], is_named):
         headings[whole[0]] = "pid"
     if len(sizes) == 2 and not headings.keys() & sizes and (total := _total(*sizes)):
@@ -45,15 +43,12 @@ def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
 
 def _label(columns: Sequence[Column], place: int) -> str:
     """The words before a number, or else after it, where they say that it is not the memory in use."""
-    for side in (columns[:place][::-1][:4], columns[place + 1 : place + 3]):
+    ends_in_words = not columns[-1].is_numeric
+    for side in (columns[:place][::-1][:4], columns[place + 1 : place + 3] if ends_in_words else []):
         fixed = takewhile(lambda column: not column.is_numeric and len(set(column.sample)) == 1, side)
-        found = sorted(fixed, key=lambda column: column.place)
-        label = " ".join(column.sample[0] for column in found).strip(":=")
-        unit = " (%)" * columns[place].mostly(lambda cell: cell.endswith("%"))
-        if meaning(label + unit).role in ("free", "share"):
+        label = " ".join(one.sample[0] for one in sorted(fixed, key=lambda one: one.place)).strip(":=")
+        if meaning(label + " %" * ("%" in columns[place].sample[0])).role in ("free", "share"):
             return label
-        if columns[-1].is_numeric:  # then each number follows its label
-            break
     return ""
 
 

@@ -149,9 +149,7 @@ def _trailing_blanks(row: Row) -> int:
 
 def _headings(above: list[Row], width: int, separator: str) -> Row | None:
     """The fullest row of words above the data, with the row of units under it if there is one."""
-    above = [
-        [row[0].lstrip("# "), *row[1:]] for row in above if row and not row[0].lower().startswith("sep=")
-    ]
+    above = [[row[0].lstrip("# "), *row[1:]] for row in above if row and row[0][:4].lower() != "sep="]
     words = [sum(not (_is_value(cell) or is_missing(cell)) for cell in row) for row in above]
     named = [
         index

@@ -44,14 +44,10 @@ def first_rows(text: str, hints: Hints) -> str:
     """The start of the table as it was understood, for a refusal."""
     table = read_tables(text, hints.decimal, [])[0]
     more = " and more" if len(table.columns) > CELLS_SHOWN else ""
+    named = [(one.heading[:30] or f"column {one.place}", one) for one in table.columns[:CELLS_SHOWN]]
     return "; ".join(
-        f"line {table.lines[row]} as "
-        + ", ".join(
-            f"{column.heading[:30] or f'column {column.place}'}={excerpt(column.cell(row))}"
-            for column in table.columns[:CELLS_SHOWN]
-        )
-        + more
-        for row in range(min(ROWS_SHOWN, len(table.lines)))
+        f"line {line} as {', '.join(f'{name}={excerpt(column.cell(row))}' for name, column in named)}{more}"
+        for row, line in enumerate(table.lines[:ROWS_SHOWN])
     )
 
 
@@ -75,9 +71,7 @@ def table_signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Sign
         if not (column.is_numeric and asked_for & {column.heading.casefold(), str(column.place)})
     ]
     named = {name.place for name in names}
-    measured = [
-        column for column in columns if column.place not in named and (column.sample or column.heading)
-    ]
+    measured = [one for one in columns if one.place not in named and (one.sample or one.heading)]
     measures = _likely_memory(measured)
     groups = group_rows(names, time, measures)
     if not is_timed and len(groups) == 1:
@@ -110,10 +104,8 @@ def _dated_rows(table: Table, seconds: Floats, column: Column, notes: list[str])
         row, count = int(np.argmin(is_dated)), int(np.sum(~is_dated))
         where = f"{excerpt(column.cell(row))} in line {table.lines[row]}"
         if count > max(2, MAX_BAD_SHARE * len(seconds)) or not is_dated.any():
-            raise NeedsHint(
-                f"cannot read the time {where}; name another column with --time-column, or pass --step",
-                step=10,
-            )
+            message = f"cannot read the time {where}; name another column with --time-column, or pass --step"
+            raise NeedsHint(message, step=10)
         notes.append(f"skipped {counted(count, 'row')} with no readable time, such as {where}")
     return np.flatnonzero(is_dated)
 
@@ -147,14 +139,8 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
         name, own_labels = split_labels(labels.pop(key))
         labels |= own_labels
     values, units = column.numbers.values[group.rows], column.numbers.units[group.rows]
-    signal = Signal(
-        name or f"column {column.place}",
-        time,
-        values,
-        labels,
-        unit=unit if unit > 0 else None,
-        column=(column.heading, str(column.place)),
-    )
+    name, aliases = name or f"column {column.place}", (column.heading, str(column.place))
+    signal = Signal(name, time, values, labels, unit=unit if unit > 0 else None, column=aliases)
     if column.mostly(lambda cell: cell.endswith("%")) and not holds_any_metric:
         return replace(signal, name=f"{signal.name} (%)", is_size=meaning(name).role in ("memory", "share"))
     if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
@@ -164,9 +150,8 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
     unreadable = np.isin(group.rows, column.numbers.unreadable) | (units == OTHER_UNIT)
     if (units > 0).any():
         stated = np.unique(units[units > 0])
-        units = np.where(
-            units > 0, units, stated[0] if len(stated) == 1 else np.where(values == 0, 1, np.nan)
-        )
+        unstated = stated[0] if len(stated) == 1 else np.where(values == 0, 1, np.nan)
+        units = np.where(units > 0, units, unstated)
         unreadable |= np.isnan(units) & np.isfinite(values)
         signal = replace(signal, values=values * units, in_bytes=True)
     if column.numbers.ambiguous:

@@ -145,7 +145,5 @@ def _duration(cell: str) -> float:
 
 
 def ambiguous_number(cell: str) -> NeedsHint:
-    message = (
-        f"{excerpt(cell)} may have a decimal or a thousands mark: pass --decimal point or --decimal comma"
-    )
+    message = f"{excerpt(cell)} may have a decimal or a thousands mark: pass --decimal point or comma"
     return NeedsHint(message, decimal="point")
