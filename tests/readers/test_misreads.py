@@ -41,14 +41,19 @@ def test_writers_are_told_apart(line, name):
     assert last_values(two_writers(line)) == {name.format("a"): 2019, name.format("b"): 9000}
 
 
-def test_the_logs_of_pods_may_follow_each_other():
-    lines = two_writers("[pod/{name}/s] {t} rss={size} MiB").splitlines(keepends=True)
-    assert last_values("".join(sorted(lines))) == {"a/s": 2019, "b/s": 9000}
+@pytest.mark.parametrize("line", ["[pod/{name}] {t} rss={size} MiB", "model={name} {t} rss={size} MiB"])
+def test_the_logs_of_writers_may_follow_each_other(line):
+    assert last_values("".join(sorted(two_writers(line).splitlines(keepends=True)))) == {"a": 2019, "b": 9000}
+
+
+def test_writers_of_nearly_one_size_that_only_a_number_names():
+    text = two_writers("{t} [{name}] rss={size} MiB").replace("[a]", "[71]").replace("[b]", "[72]")
+    assert last_values(text.replace("=9000", "=2050")) == {"71": 2019, "72": 2050}
 
 
 def test_one_process_that_names_the_model_of_each_request_is_one_series():
-    text = log("", lambda i, t: f"{t} model={'ab'[i % 2]} rss={2000 + i} MiB")
-    assert last_values(text) == {"log": 2019}
+    text = log("", lambda i, t: f"{t} model={'ab'[i % 2]} rss={2000 + 9 * i * (i % 3 > 0)} MiB")
+    assert last_values(text) == {"log": 2171}
 
 
 @pytest.mark.parametrize("line", ["{t} rss={size} MiB", "{t} the pool has {size} MiB"])
@@ -160,12 +165,14 @@ def test_what_is_free_is_not_in_use(line):
         "{t} free memory=981 MB total memory=1024 MB",
         "{t} Available memory: 7 MB, rss=43 MB",
         "{t} rss=43 MB free=7 MB",
+        "{t} GPU memory: 1 GB total, 43 MB used, 7 MB free",
+        "time,free_mb,mem_percent,triton_mb\n{t},7,5,43",
         "{t} freed memory: 7 MB, memory: 43 MB",
         "{t} memory: 43 MB of 1024 MB total",
     ],
 )
 def test_what_is_free_beside_a_total_or_the_use(line):
-    assert last_values(log("", lambda i, t: line.format(t=t))) == {"log": 43}
+    assert only(log("", lambda i, t: line.format(t=t))).memory_bytes[-1] == 43 * MIB
 
 
 @pytest.mark.parametrize(
@@ -230,6 +237,10 @@ def test_a_time_among_labels_and_rules(rule, rows):
 def test_each_metric_has_its_own_time_column(header, rows):
     trace = only(log(header, lambda i, t: f"{f'{TIMES[0] + i},1' if i < rows else ','},{TIMES[i]},{i + 1}"))
     assert trace.time.tolist() == TIMES
+
+
+def test_a_duration_is_not_the_time_of_the_next_column():
+    assert only(log("time,pod,gpu_time,gpu_mem_mb", lambda i, t: f"{t},a,{i % 3},5")).time.tolist() == TIMES
 
 
 def test_long_rows_of_pairs_are_read_to_their_end_by_the_proposed_command():

@@ -13,7 +13,7 @@ from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Floats, Trace
 from triton_watchdog.core.units import GIB, MIB
 from triton_watchdog.core.words import excerpt, first_few
-from triton_watchdog.readers.choice import choose_memory, is_share, stated_unit, units_of
+from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
 from triton_watchdog.readers.doubts import check_series
 from triton_watchdog.readers.headings import Role, meaning, words
 from triton_watchdog.readers.naming import series_names
@@ -75,14 +75,14 @@ def _use(signals: Sequence[Signal], notes: list[str]) -> None:
 
 
 def _is_fixed_size(signal: Signal) -> bool:
-    return "memory size" in " ".join(words(signal.name)) and len(np.unique(signal.values)) == 1
+    return bool(re.match(r"(?i)(memory.)?size", signal.name)) and len(np.unique(signal.values)) == 1
 
 
 def _in_use(memory: Signal, unit: float, by_role: ByRole, hints: Hints, notes: list[str]) -> Signal:
     """The bytes in use, which are NaN where unknown, and their limit."""
     size, limit = memory.values * unit, memory.limit
     if limit is None or not (limit > 0).any():
-        limit = None if is_share(memory) else _limit(memory, unit, by_role)
+        limit = None if memory.role == "share" else _limit(memory, unit, by_role)
     if memory.role == "free":
         most = float(np.nanmax(size, initial=1, where=size < MAX_MEMORY))
         if limit is None and most > (hints.limit or 0):

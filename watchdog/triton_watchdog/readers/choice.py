@@ -36,10 +36,12 @@ def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
         raise _ask_for_column(sized, "it has no header and several sizes")
     if chosen := {*by_role["memory"], *sized}:
         return [signal for signal in signals if signal in chosen]
+    if with_unit := [signal for signal in unnamed if meaning(signal.name).unit]:
+        return with_unit
     if not _look_like_bytes(unnamed):
         # Linux's `free` leaves out the cache, which `available` counts.
         available = [signal for signal in by_role["free"] if "avail" in signal.name.lower()]
-        if indirect := available or by_role["free"] or by_role["share"]:
+        if indirect := available or by_role["free"] or ([] if hints.unit and unnamed else by_role["share"]):
             return indirect
         if side := by_role["side_memory"]:
             raise _ask_for_column(side, "it has only sizes such as swap, caches, peaks or virtual memory")
@@ -48,14 +50,8 @@ def choose_memory(signals: Sequence[Signal], hints: Hints) -> list[Signal]:
     return _among_unnamed(unnamed, hints)
 
 
-def is_share(signal: Signal) -> bool:
-    return signal.role == "share" or "%" in signal.name
-
-
 def _among_unnamed(unnamed: list[Signal], hints: Hints) -> list[Signal]:
     """Grafana heads a column with whatever its legend says, such as a pod's name."""
-    if with_unit := [signal for signal in unnamed if meaning(signal.name).unit]:
-        return with_unit
     if len({signal.name for signal in unnamed}) == 1:
         return unnamed
     has_headings = not any(map(_is_unheaded, unnamed))
@@ -92,7 +88,8 @@ def _ask_for_column(candidates: Sequence[Signal], reason: str, advice: str = "")
         first = next((format_size(one) if signal.in_bytes else f"{one:.10g}" for one in known), "empty")
         examples.setdefault(signal.column[1] if _is_unheaded(signal) else excerpt(signal.name), first)
     options = first_few(f"{name} (starts at {first})" for name, first in examples.items())
-    likeliest = max(candidates, key=lambda signal: _peak([signal]) * (len(np.unique(signal.values)) > 1))
+    changing = [signal for signal in candidates if len(np.unique(signal.values)) > 1] or candidates
+    likeliest = max(changing, key=lambda signal: (np.nansum(np.diff(signal.values)) > 0, _peak([signal])))
     return NeedsHint(
         f"{reason}: pass --column with the one that is memory in use, of {options}{advice}",
         column=(likeliest.column[1] if _is_unheaded(likeliest) else likeliest.name,),
@@ -122,7 +119,7 @@ def stated_unit(signal: Signal) -> float | None:
 
 def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[float]:
     """The bytes that one of each signal's values stands for."""
-    if any(map(is_share, memory)):
+    if any(signal.role == "share" or "%" in signal.name for signal in memory):
         return [_share_of(memory, hints, notes)] * len(memory)
     if hints.unit:
         kept = [signal.in_bytes or signal.name == "memory_bytes" for signal in memory]
@@ -143,10 +140,11 @@ def units_of(memory: Sequence[Signal], hints: Hints, notes: list[str]) -> list[f
 
 
 def _share_of(shares: Sequence[Signal], hints: Hints, notes: list[str]) -> float:
-    name = excerpt(next(filter(is_share, shares)).name)
-    if not hints.limit or not all(map(is_share, shares)):
-        message = f"{name} is a share, and no size of memory: read it alone, and say of what, with --limit"
-        raise NeedsHint(message, limit=16 * GIB)
+    name = excerpt(shares[0].name)
+    if not all(signal.role == "share" or signal.name.endswith("(%)") for signal in shares):
+        raise UserError(f"of {_names(shares)}, one is a percentage, which is no size of memory")
+    if not hints.limit:
+        raise NeedsHint(f"{name} is no size of memory but a share: say of what, with --limit", limit=16 * GIB)
     is_percent = _peak(shares) > 1.5 or re.search("%|pct|perc|pmem", name.lower())
     notes.append(f"took {name} for the {'percentage' if is_percent else 'fraction'} of --limit in use")
     return hints.limit / (100 if is_percent else 1)

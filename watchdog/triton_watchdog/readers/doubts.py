@@ -65,8 +65,8 @@ def _doubt(memory: Signal) -> str | None:
 
 def _takes_turns(steps: Floats, size: Floats) -> bool:
     """Whether it keeps jumping back to an earlier level. Bursts do too, but at an even pace and not in turn."""
-    is_even = np.quantile(steps, 0.25) > np.quantile(steps, 0.75) / 2
+    is_even = np.quantile(steps, 0.1) > np.quantile(steps, 0.75) / 2
     turns, share = (2, 0.9) if is_even else (MOST_TURNS, 0.2)
     gaps = np.abs(np.array([size - np.roll(size, back) for back in range(1, turns + 1)]))[:, turns:]
-    is_jump = gaps[0] > size[turns:] / 10
+    is_jump = gaps[0] > size[turns:] / np.where(steps[turns - 1 :] > 0, 10, 100)
     return bool(is_jump.mean() > share and np.mean((gaps.min(axis=0) < gaps[0] / 20)[is_jump]) > 0.8)

@@ -53,7 +53,7 @@ def _is_own_name(signal: Signal) -> bool:
 
 
 def _shown(key: str, signal: Signal) -> str:
-    if not (value := signal.labels.get(key, "")).isdigit() or key == "holder":
+    if not (value := signal.labels.get(key, "")).isdigit() or key == "holder" or key.startswith("word"):
         return value
     return f"GPU {value}" if key in _GPU_NUMBERS else f"{key} {value}"
 

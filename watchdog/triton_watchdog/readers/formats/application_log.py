@@ -1,6 +1,5 @@
 """An application's own log, with lines such as `rss=1300 MiB` or `Memory usage: 1.2 GB`, or by --pattern."""
 
-import heapq
 import math
 import re
 from collections import Counter, defaultdict
@@ -15,7 +14,7 @@ from triton_watchdog.readers.headings import meaning, time_rank
 from triton_watchdog.readers.loop import MAX_LINE, Line
 from triton_watchdog.readers.numbers import size_of
 from triton_watchdog.readers.table.columns import table_of
-from triton_watchdog.readers.table.grouping import group_rows, may_identify
+from triton_watchdog.readers.table.grouping import group_rows
 
 FEWEST_LINES = 3
 MOST_WRITERS = 64
@@ -34,6 +33,7 @@ _MEASURE = re.compile(
     rf"(?P<kind> \(?(?:{_NOT_IN_USE}|total)\b(?! *[=:]| +\d| (?:{_OF_MEMORY})))?",
     re.IGNORECASE,
 )
+_USED_LAST = re.compile(rf", ({_SIZE}) used\b", re.IGNORECASE)
 _WHEN = re.compile(r" (?:after|before|at|for|during|on|is|was)\b.*", re.IGNORECASE)
 _WORD = re.compile(r"""(?:([A-Za-z_]\w*)=["']?)?([^\s,;"'\[\]]+)""")
 _WRITER = re.compile(
@@ -65,21 +65,22 @@ def application_log(lines: Iterable[Line], hints: Hints, notes: list[str]) -> It
             holder = (writer + "".join(_WHEN.findall(match["key"]))).strip()
             value = Value(line, holder, size_of(size, 1), size_of(limit), pid, name=name)
             alike[line.writer, pid, holder, name].append(value._replace(in_bytes=size[-1].isalpha()))
-    yield from heapq.merge(*map(_told_apart, alike.values()), key=lambda value: value.line.number)
+    values = (value for group in alike.values() for value in _told_apart(group))
+    yield from sorted(values, key=lambda value: value.line.number)
 
 
 def _told_apart(values: list[Value]) -> list[Value]:
     """Sizes that jump about may be of several writers, which any word of their lines may name."""
+    values.sort(key=lambda value: value.line.leading or value.line.inside or "")
     amounts = np.array([value.amount for value in values])
-    if np.sum(np.abs(np.diff(amounts)) > amounts[1:] / 100) < max(FEWEST_LINES, len(values) / 10):
+    if np.sum(np.diff(amounts) < -amounts[1:] / 1000) < max(FEWEST_LINES, len(values) / 20):
         return values
     table = table_of({row: _words(value.line.text) for row, value in enumerate(values)})
-    few = min(MOST_WRITERS, len(values) / FEWEST_LINES)
-    names = [column for column in table.columns if 1 < len(column.cells) <= few and may_identify(column)]
-    for group in group_rows(names, table.lines.astype(np.float64), [amounts]):
-        for row in group.rows.tolist():
-            values[row] = values[row]._replace(labels=tuple(group.labels.items()))
-    return values
+    names = [one for one in table.columns if 1 < len(one.cells) <= min(MOST_WRITERS, len(values) / 3)]
+    groups = group_rows(names, table.lines.astype(np.float64), [amounts])
+    if sum(np.abs(np.diff(amounts[one.rows])).sum() for one in groups) > np.abs(np.diff(amounts)).sum() / 4:
+        return values
+    return [values[row]._replace(labels=tuple(one.labels.items())) for one in groups for row in one.rows]
 
 
 def _words(text: str) -> dict[str, str]:
@@ -91,7 +92,7 @@ def _words(text: str) -> dict[str, str]:
 def _measures(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """A number is a size of memory if its name says so, and it has a unit or follows `=` or `:`."""
     if _ABOUT_MEMORY.search(text) and not text.startswith("#"):
-        for match in _MEASURE.finditer(text):
+        for match in _MEASURE.finditer(_USED_LAST.sub(r", used=\1", text)):
             is_stated = match["sign"].strip() or (match["limit"] or match["size"])[-1].isalpha()
             kind = match["kind"] or ""
             name = _WHEN.sub("", match["key"]) + ("" if match["limit"] and "total" in kind else kind)

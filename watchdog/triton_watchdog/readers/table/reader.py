@@ -141,8 +141,9 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
     values, units = column.numbers.values[group.rows], column.numbers.units[group.rows]
     name, aliases = name or f"column {column.place}", (column.heading, str(column.place))
     signal = Signal(name, time, values, labels, unit=unit if unit > 0 else None, column=aliases)
-    if column.mostly(lambda cell: cell.endswith("%")) and not holds_any_metric:
-        return replace(signal, name=f"{signal.name} (%)", is_size=meaning(name).role in ("memory", "share"))
+    is_percent = column.mostly(lambda cell: cell.endswith("%")) and not holds_any_metric
+    if is_percent and signal.role in ("memory", "share", "unknown"):
+        return replace(signal, name=f"{name.removesuffix(' (%)')} (%)", is_size=signal.role != "unknown")
     if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
         example = excerpt(column.cell(int(group.rows[np.argmax(units == OTHER_UNIT)])))
         problem = UserError(f"{excerpt(signal.name)} holds {example}, which is no size")

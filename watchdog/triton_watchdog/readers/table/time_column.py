@@ -13,6 +13,7 @@ from triton_watchdog.core.units import parse_duration
 from triton_watchdog.core.words import excerpt, first_few
 from triton_watchdog.readers import times
 from triton_watchdog.readers.headings import meaning, time_rank, time_unit, words
+from triton_watchdog.readers.loop import DATE_AND_TIME, UNIX_TIME
 from triton_watchdog.readers.numbers import NO_UNIT, PAGE
 from triton_watchdog.readers.table.columns import Column, Table
 
@@ -44,7 +45,9 @@ def side_by_side(table: Table) -> list[Table]:
     """Exports that were pasted beside each other repeat the time column, and need not be equally long."""
     starts: dict[str, list[int]] = {}
     for index, (column, following) in enumerate(pairwise(table.columns)):
-        of_its_metric = {"mem", *words(following.heading)}
+        # As in `cpu_time,cpu`, unless that is a duration.
+        is_dated = column.mostly(DATE_AND_TIME.search) or column.mostly(re.compile(UNIX_TIME).fullmatch)
+        of_its_metric = {"mem", *words(following.heading)} if is_dated else set()
         own = " ".join(word for word in words(column.heading) if word.isalpha() and word not in of_its_metric)
         if time_rank(own) == 0 and time_rank(following.heading) is None:
             starts.setdefault(own, []).append(index)
