@@ -215,8 +215,12 @@ def test_other_shares_are_not(heading):
 
 
 @pytest.mark.parametrize("marks", [";\t", ",\t", "\t;", "\t|\t", " ; ", "||"])
-def test_a_separator_of_two_marks(marks):
-    text = log("time,Memory size [MB],Memory usage [MB]", lambda i, t: f'"{t}",1024,{i}.5')
+@pytest.mark.parametrize("stamp", ['"{t}"', "{unix}"])
+def test_a_separator_of_two_marks(marks, stamp):
+    text = log(
+        "time,Memory size [MB],Memory usage [MB]",
+        lambda i, t: f"{stamp.format(t=t, unix=TIMES[i])},1024,{i}.5",
+    )
     trace = only(text.replace(",", marks))
     assert (trace.time.tolist(), trace.memory_bytes[-1], trace.limit_bytes[-1]) == (TIMES, 19.5 * MIB, GIB)
 

@@ -49,6 +49,10 @@ def fleet():
         load.host += load.age / HOUR * (600 if name == "new-0" else 100) * MIB
         yield from load.cadvisor({"namespace": "test", "pod": name})
 
+    load = Workload("brief", TIMES)
+    load.host += np.clip(TIMES - TIMES[200], 0, 4 * HOUR) / HOUR * 300 * MIB * (TIMES[400] > TIMES)
+    yield "brief_bytes", {"namespace": "brief", "pod": "brief-0"}, TIMES, load.host
+
     load = Workload("bare", TIMES)
     load.host += 3000 * load.requests["embed"]
     yield (
@@ -157,6 +161,12 @@ def test_a_query_can_be_replaced(url, query):
     assert found.keys() == {f"own/{ODD_NAME}: container", "own/flat-0: container"}
     assert found["own/flat-0: container"]["memory_bytes"] == 1024_000
     assert found[f"own/{ODD_NAME}: container"]["verdict"] == "leak"
+
+
+def test_a_brief_leak_that_ended_long_ago_is_not_passed_over(url):
+    done = run(url, "--json", "--query", "memory=brief_bytes", "--selector", 'namespace="brief"')
+    (series,) = json.loads(done.stdout)["series"]
+    assert series["verdict"] != "leak" and "leak" in [event["verdict"] for event in series["events"]]
 
 
 def test_no_match_says_what_was_looked_for(url):

@@ -15,7 +15,7 @@ from triton_watchdog.core.units import GIB, MIB
 from triton_watchdog.core.words import excerpt, first_few
 from triton_watchdog.readers.choice import choose_memory, stated_unit, units_of
 from triton_watchdog.readers.doubts import check_series
-from triton_watchdog.readers.headings import Role, meaning, words
+from triton_watchdog.readers.headings import meaning, words
 from triton_watchdog.readers.naming import series_names
 from triton_watchdog.readers.signals import Signal, aligned, check_series_count, in_time_order
 
@@ -103,20 +103,19 @@ def _trace(name: str, memory: Signal, by_role: ByRole, notes: list[str]) -> Trac
     keep = keep[np.isfinite(memory.values[keep])]
     time = memory.time[keep]
 
-    def beside(role: Role) -> list[tuple[Signal, Floats]]:
+    def beside(role: str) -> list[tuple[Signal, Floats]]:
         found = [signal for signal in by_role[role] if _same_holder(signal, memory)]
         _use(found, notes)
         return [(signal, aligned(signal.time, signal.values, time)) for signal in found]
 
-    def per_model(role: Role) -> dict[str, Floats]:
+    def per_model(role: str) -> dict[str, Floats]:
         parts = defaultdict(list)
         for signal, values in beside(role):
             if model := meaning(signal.name).model or signal.labels.get("model"):
                 parts[model].append(values)
         return {model: known_sum(arrays) for model, arrays in parts.items()}
 
-    queues = [values for _, values in beside("pending")]
-    starts = [values for _, values in beside("process_start")]
+    queues, starts = ([values for _, values in beside(role)] for role in ("pending", "process_start"))
     own_start = None if memory.process_start is None else memory.process_start[keep]
     return Trace(
         name,

@@ -91,10 +91,8 @@ def date_line(line: str) -> str | None:
         return None
     if match := _LEADING.match(line):
         return None if line[match.end() :].strip(' =-*#<|,;"') else match[1]
-    if DATE_AND_TIME.search(line):
-        return None
     match = _DATE_IN_ANOTHER_LANGUAGE.fullmatch(line)
-    return match[1] if match else None
+    return match[1] if match and not DATE_AND_TIME.search(line) else None
 
 
 def seconds_of(stamps: Sequence[str], hints: Hints) -> Floats:

@@ -30,11 +30,8 @@ SERIES_PAGE, SERIES_REACH = 12 * HOUR, 32 * DAY
 MAX_MESSAGE = 300
 _RETRY = urllib3.Retry(2, other=0, backoff_factor=0.5, status_forcelist=(429, 502, 503, 504))
 _RETRY = _RETRY.new(raise_on_status=False, respect_retry_after_header=False)
-_ADVICE = {
-    "timeout": " (see --prometheus-timeout)",
-    "tls": " (see --prometheus-ca-file)",
-    "too_large": "; narrow it with --selector",
-}
+_ADVICE = {"timeout": " (see --prometheus-timeout)", "tls": " (see --prometheus-ca-file)"}
+_ADVICE["too_large"] = "; narrow it with --selector"
 
 
 @dataclass(frozen=True, slots=True)

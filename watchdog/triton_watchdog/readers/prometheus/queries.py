@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from triton_watchdog.config.analyze import MATCHER, MATCHERS
 from triton_watchdog.core.errors import UserError
+from triton_watchdog.core.units import MIB
 
 PLACEHOLDER = "$selector"
 _PLAIN_SELECTOR = re.compile(r"([A-Za-z_:][\w:]*)?\s*(?:\{(.*?),?\s*\})?", re.DOTALL)
@@ -43,7 +44,6 @@ class Query:
         return f"({self.narrowed(matchers)}) and on ({', '.join(labels)}) {pod}"
 
 
-_MIB = 2.0**20
 _PER_MODEL = f"sum by (model) ({_ONCE} ({{}}))"
 # Each names one metric: Google's and Azure's services refuse a pattern of names.
 # Of the queries for one role, a pod uses the first that has its series.
@@ -51,10 +51,10 @@ BUILT_IN = (
     Query("memory", 'container_memory_working_set_bytes{container!="POD"}'),
     Query("limit", 'container_spec_memory_limit_bytes{container!="POD"}'),
     Query("limit", 'kube_pod_container_resource_limits{resource="memory"}'),
-    Query("gpu_memory", "DCGM_FI_DEV_FB_USED", scale=_MIB),
+    Query("gpu_memory", "DCGM_FI_DEV_FB_USED", scale=MIB),
     Query("gpu_memory", "nv_gpu_memory_used_bytes"),
     Query("gpu_limit", "nv_gpu_memory_total_bytes"),
-    Query("gpu_free", "DCGM_FI_DEV_FB_FREE", scale=_MIB),
+    Query("gpu_free", "DCGM_FI_DEV_FB_FREE", scale=MIB),
     Query("own_memory", "triton_watchdog_memory_bytes"),
     Query("own_limit", "triton_watchdog_limit_bytes"),
     Query("requests", "nv_inference_request_success", _PER_MODEL),

@@ -176,7 +176,7 @@ def _fit(row: Row, width: int, layout: Layout) -> Row | None:
     if len(row) == width:
         return row
     if layout.separator == SPACES:  # the last column may be a command line
-        is_command = len(row) > width and not is_number(row[width - 1])
+        is_command = len(row) > width and not is_number(row[width - 1]) and any(map(is_number, row))
         return [*row[: width - 1], " ".join(row[width - 1 :])] if is_command else None
     if len(row) > width:
         return None if any(cell.strip() for cell in row[width:]) else row[:width]
@@ -203,9 +203,8 @@ def _decimal(columns: list[Column], separator: str) -> Decimal | None:
     cells = [cell for column in columns[:50] for cell in column.sample]
     if mark := decimal_mark(cells):
         return mark
-    has_commas = any("," in cell and is_number(cell) for cell in cells)
-    has_points = any("." in cell and is_number(cell) for cell in cells)
-    return None if has_commas or (has_points and separator == ";") else "point"
+    unsure = "[,.]" if separator == ";" else ","
+    return None if any(re.search(unsure, cell) and is_number(cell) for cell in cells) else "point"
 
 
 def _parts(column: Column) -> list[Column]:

@@ -67,7 +67,7 @@ def group_rows(names: Sequence[Column], time: Floats, measures: Sequence[Floats]
         elif finer.max() == key.max():
             keys.append(column)
     check_series_count(int(key.max()) + 1)
-    groups = [Group(rows, {label_name(one): one.cell(int(rows[0])) for one in keys}) for rows in _split(key)]
+    groups = [Group(rows, {_label(one): one.cell(int(rows[0])) for one in keys}) for rows in _split(key)]
     if pid:
         groups = [part for group in groups for part in _by_process(group, pid, time)]
     check_series_count(len(groups))
@@ -84,9 +84,8 @@ def untimed_parts(group: Group, measures: Sequence[Floats]) -> list[Group]:
     return [group]
 
 
-def label_name(column: Column) -> str:
-    name = "_".join(word for word in words(column.heading) if word != "idx")
-    return name or column.heading or str(column.place)
+def _label(column: Column) -> str:
+    return "_".join(word for word in words(column.heading) if word != "idx") or str(column.place)
 
 
 def _always_identifies(column: Column) -> bool:

@@ -22,7 +22,8 @@ _TEXTS = {
 
 def name_columns(columns: Sequence[Column], notes: list[str]) -> list[Column]:
     """Names the columns that identify a series, and the sizes where it is clear which one is in use."""
-    headings = {column: _text_heading(column) for column in columns if not column.is_numeric}
+    texts = [column for column in columns if not column.is_numeric]
+    headings = {one: name for name in reversed(_TEXTS) for one in texts if one.mostly(_TEXTS[name].fullmatch)}
     whole = [column for column in columns if column.mostly(str.isdigit)]
     sizes = [column for column in columns if column.is_numeric and (column.numbers.units > 0).any()]
     labels = ((column, _label(columns, place)) for place, column in enumerate(columns) if column.is_numeric)
@@ -50,10 +51,6 @@ def _label(columns: Sequence[Column], place: int) -> str:
         if meaning(label + " %" * ("%" in columns[place].sample[0])).role in ("free", "share"):
             return label
     return ""
-
-
-def _text_heading(column: Column) -> str:
-    return next((heading for heading, pattern in _TEXTS.items() if column.mostly(pattern.fullmatch)), "")
 
 
 def _is_index(column: Column) -> bool:

@@ -86,7 +86,8 @@ def find_layout(text: str) -> Layout:
         above = [(number, _spaced_headings(lines[number - 1], width, has_date)) for number, _ in above]
         joins_date = has_date and not any(len(row) == width for _, row in above)
         width -= joins_date
-    headings = _headings([row for _, row in above], width - _trailing_blanks(first_row), separator)
+    trailing_blanks = next((count for count, cell in enumerate(reversed(first_row)) if cell), 0)
+    headings = _headings([row for _, row in above], width - trailing_blanks, separator)
     return Layout(separator, headings, len(headings) if headings else width, line, joins_date)
 
 
@@ -103,6 +104,7 @@ def _separator(start: str) -> str:
     """The one that leaves the most cells readable as numbers or times."""
     scores = {}
     lines = re.findall(r"^[^#\n\d]*\d.*", start, re.MULTILINE)[:SAMPLE_ROWS]
+    lines = [re.sub(r"(?<=[,;|])\t", " ", line) for line in lines]  # such a tab only pads
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in lines) < max(len(lines), 1):
             continue
@@ -141,10 +143,6 @@ def _spaced_headings(line: str, width: int, has_date: bool) -> Row:
         splits.append(line.split(None, width - 1))  # the last heading has two words
     fitting = (cells for wanted in (width, width - has_date) for cells in splits if len(cells) == wanted)
     return next(fitting, splits[0])
-
-
-def _trailing_blanks(row: Row) -> int:
-    return next((count for count, cell in enumerate(reversed(row)) if cell), 0)
 
 
 def _headings(above: list[Row], width: int, separator: str) -> Row | None:

@@ -71,10 +71,8 @@ def _named(table: Table, name: str) -> Column:
 
 
 def _likeliest(table: Table) -> Column | None:
-    if len(table.columns) == 1:
-        return None
     ranked = [(rank, column) for column in table.columns if (rank := _rank(column)) is not None]
-    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked and len(table.columns) > 1 else None
 
 
 def _rank(column: Column) -> tuple[bool, int, int] | None:
@@ -111,13 +109,11 @@ def no_time(table: Table) -> NeedsHint:
         "(nvidia-smi logs times with --query-gpu=timestamp,..., dmon with -o DT)"
     )
     first = table.columns[0]
-    if len(table.columns) > 1 and not first.heading and _is_steady(np.diff(first.numbers.values)):
+    steps = np.diff(first.numbers.values)
+    is_steady = len(steps) > 2 and np.mean(np.abs(steps - np.median(steps)) < np.median(steps) / 5) > 0.9
+    if len(table.columns) > 1 and not first.heading and is_steady:
         return NeedsHint(message, time_column="1")
     return NeedsHint(message, step=10)
-
-
-def _is_steady(steps: Floats) -> bool:
-    return len(steps) > 2 and bool(np.mean(np.abs(steps - np.median(steps)) < np.median(steps) / 5) > 0.9)
 
 
 def _from_numbers(column: Column, notes: list[str]) -> Floats:
