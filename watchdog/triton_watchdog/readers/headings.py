@@ -6,21 +6,11 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from triton_watchdog.core.units import DAY, GIB, HOUR, KIB, MIB, MINUTE
+from triton_watchdog.core.units import DAY, HOUR, KIB, MIB, MINUTE
 
-Role = Literal[
-    "memory",
-    "side_memory",  # virtual size, swap, caches, peaks: used only when asked for
-    "limit",
-    "free",
-    "requests",
-    "loads",
-    "failures",
-    "pending",
-    "process_start",
-    "other",  # known not to be a size of memory
-    "unknown",
-]
+# Side memory is virtual size, swap, caches and peaks. A share is of the limit. Other is known not to be memory.
+Size = Literal["memory", "side_memory", "limit", "free", "share"]
+Role = Literal[Size, "requests", "loads", "failures", "pending", "process_start", "other", "unknown"]
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -28,19 +18,18 @@ def word_set(text: str) -> frozenset[str]:
 
 
 _PROCESS_MEMORY = word_set("rss vmrss rssanon res resident real pss uss")
-_MEMORY = _PROCESS_MEMORY | word_set(
-    "memory mem ram vram gmem fb framebuffer heap wss workingset working hbm footprint speicher mémoire "
-    "memoria"
-)
+_MEMORY = _PROCESS_MEMORY | word_set("memory mem ram vram gmem fb framebuffer heap wss workingset working")
+_MEMORY |= word_set("hbm footprint speicher mémoire memoria")
 _USED = word_set("used usage use allocated alloc current consumed consumption")
 _SIDE = word_set(
     "virtual virt vms vsz vsize vmsize vmdata swap swpd vmswap cached cache buffers buff shared shr shmem "
     "reserved peak vmpeak hwm vmhwm maxrss max min slab inactive active dirty mapped pinned"
 )
 _LIMIT = word_set("total limit limits capacity")
-_FREE = word_set("free available avail remaining")
+_FREE = word_set("free available avail remaining unused headroom frei freier verfügbar libre disponible")
+_SHARE = word_set("% percent percentage pct perc pmem util utilization utilisation ratio fraction")
 _OTHER = word_set(
-    "% percent percentage pct perc pmem pcpu util utilization utilisation ratio fraction clock clocks mhz "
+    "freed released requested required pcpu copy controller clock clocks mhz "
     "mclk pclk freq temp temperature gtemp mtemp power pwr watts bandwidth bw throughput rate per bar1 "
     "ccpm ecc errors faults failures failcnt count nproc threads fds io read write written disk partition "
     "fs filesystem network net rx tx sent recv received receive transmit pcie rxpci txpci latency "
@@ -48,52 +37,30 @@ _OTHER = word_set(
     "idx id seconds ms"
 )
 _OTHER_ALONE = word_set("cpu load step iteration iter epoch batch tokens qps rps loss")  # but: cpu_memory_mb
-_FILLER = word_set("spec size set in of value")
-# Programs that write "MB" in a heading nearly always divide by 1024.
+_FILLER = word_set("spec size set in of value provisioned")
 _SIZE_UNITS = {"b": 1, "byte": 1, "bytes": 1} | {
-    name: size
-    for size, names in (
-        (KIB, "kb kib ki kbytes kilobytes"),
-        (MIB, "mb mib mi mbytes megabytes"),
-        (GIB, "gb gib gi gbytes gigabytes"),
-        (1024 * GIB, "tb tib"),
-    )
-    for name in names.split()
+    name: KIB**power
+    for power, prefix in enumerate(("kilo", "mega", "giga", "tera"), 1)
+    for name in (f"{prefix}bytes", *(prefix[0] + end for end in ("b", "ib", "i", "bytes")))
+    if name != "ti"  # a model of GPU
 }
-_TIME_UNITS = {
-    name: seconds
-    for seconds, names in (
-        (1e-9, "ns nanos nanoseconds"),
-        (1e-6, "us μs micros microseconds"),
-        (1e-3, "ms msec millis milliseconds"),
-        (1, "s sec secs second seconds"),
-        (MINUTE, "m min mins minute minutes"),
-        (HOUR, "h hr hrs hour hours"),
-        (DAY, "day days"),
-    )
-    for name in names.split()
-}
+_SECONDS = {"ns nanos nanoseconds": 1e-9, "us μs micros microseconds": 1e-6}
+_SECONDS |= {"ms msec millis milliseconds": 1e-3, "s sec secs second seconds": 1}
+_SECONDS |= {"m min mins minute minutes": MINUTE, "h hr hrs hour hours": HOUR, "day days": DAY}
+_TIME_UNITS = {name: size for names, size in _SECONDS.items() for name in names.split()}
 _TIME = word_set("time timestamp datetime date ts t elapsed uptime unixtime etime etimes")
-_NOT_THE_TIME = word_set("cpu user sys system response latency start created inference step gc")
-_KNOWN_NAMES: dict[str, tuple[Role, float | None]] = {
-    "dcgm_fi_dev_fb_used": ("memory", MIB),
-    "dcgm_fi_dev_fb_free": ("free", MIB),
-    "dcgm_fi_dev_fb_total": ("limit", MIB),
-    "mem_real": ("memory", MIB),  # psrecord's CSV
-    "mem_virtual": ("side_memory", MIB),
-    "memory.used": ("memory", MIB),  # nvidia-smi's field names
-    "memory.free": ("free", MIB),
-    "memory.total": ("limit", MIB),
-    "used_gpu_memory": ("memory", MIB),
-    "fb": ("memory", MIB),
-    "vmrss": ("memory", KIB),
-    "kbmemused": ("memory", KIB),  # sar
-    "nv_inference_request_success": ("requests", None),
-    "nv_inference_request_failure": ("requests", None),
-    "nv_inference_pending_request_count": ("pending", None),
-    "pending": ("pending", None),
-    "process_start": ("process_start", None),
+_NOT_THE_TIME = word_set("cpu user sys system response latency created inference step gc")
+# The fields of DCGM, psrecord and nvidia-smi that are in MiB without saying so.
+_IN_MIB = re.compile(r"dcgm_fi_dev_fb_\w+|mem_(real|virtual)|memory\.(used|free|total)|used_gpu_memory|fb")
+_KNOWN_NAMES: dict[str, Role] = {
+    "utilization.memory": "other",  # the share of time in which it was busy
+    "nv_inference_request_success": "requests",
+    "nv_inference_request_failure": "requests",
+    "nv_inference_pending_request_count": "pending",
+    "pending": "pending",
+    "process_start": "process_start",
 }
+_GLUED = re.compile(r"(?:\b|(?<=kb))(kb|gpu|mem|free|avail|available)(?=mem|ram|used|total|free|usage|avail)")
 _PER_MODEL = re.compile(r"(requests|loads|failures) ?: ?(.+)", re.IGNORECASE | re.DOTALL)
 _POD_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*-(\d+|(?=[a-z]*\d)[a-z0-9]{5}|[a-f0-9]{6,10}-[a-z0-9]{5})")
 _MATCHERS = re.compile(r"\{[^{}]*\}")  # in a PromQL expression that serves as a legend
@@ -112,7 +79,8 @@ class Meaning:
 def words(heading: str) -> list[str]:
     spaced = re.sub(r"(?<=[KMGT])iB", "ib", unicodedata.normalize("NFKC", heading))
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})", " ", spaced).lower()
-    spaced = re.sub(r"\b(gpu|mem)(?=mem|used|total|free|usage|avail)", r"\1 ", spaced.replace("_", " "))
+    spaced = re.sub(_GLUED, r"\1 ", spaced.replace("_", " "))
+    spaced = re.sub("可用|剩余|空闲|空き", " free ", spaced)
     spaced = re.sub(r"(?<=b)/s\b", " per", re.sub(r"内存|显存|メモリ|메모리", " memory ", spaced))
     return re.findall(r"%|[^\W_]+", re.sub(r"\b(mem|memory|rss|ram|vram)(?=\d)", r"\1 ", spaced))
 
@@ -127,11 +95,11 @@ def meaning(heading: str) -> Meaning:
     found = frozenset(in_order)
     subject = found - _MEMORY - _USED - _LIMIT - _FREE - _FILLER - _SIZE_UNITS.keys()
     units = [word for word in in_order if word in _SIZE_UNITS and (word != "b" or "(b)" in heading.lower())]
-    unit = _SIZE_UNITS[units[-1]] if units else None
-    is_process = bool(found & _PROCESS_MEMORY)
-    if known := _KNOWN_NAMES.get(heading.lower()) or _KNOWN_NAMES.get(heading.lower().replace(" ", "_")):
-        return Meaning(known[0], known[1], subject, is_process=is_process)
-    return Meaning(_role(found, unit is not None), unit, subject, is_process=is_process)
+    name = heading.lower().removesuffix(" [%]").replace(" ", "_")
+    implied = MIB if _IN_MIB.fullmatch(name) else KIB if name == "vmrss" else None
+    unit = _SIZE_UNITS[units[-1]] if units else implied
+    role = _KNOWN_NAMES.get(name) or _role(found, unit is not None)
+    return Meaning(role, unit, subject, is_process=bool(found & _PROCESS_MEMORY))
 
 
 def is_pod_name(heading: str) -> bool:
@@ -142,8 +110,10 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
     names_memory = bool(found & _MEMORY)
     if found & _OTHER or (found & _OTHER_ALONE and not names_memory and not has_unit):
         return "other"
-    if found & _FREE:
-        return "free"
+    if found & _SHARE:
+        return "share" if (names_memory or "pmem" in found) and not found & (_FREE | _SIDE) else "other"
+    if found & _FREE or (names_memory and "left" in found):  # but not `free_slots`
+        return "free" if names_memory or has_unit or found <= _FREE | {"gpu"} else "other"
     if found & {"limit", "limits"} or (found & _LIMIT and not found & (_USED | _PROCESS_MEMORY)):
         return "limit"
     if found & _SIDE and (names_memory or has_unit or found <= _SIDE | _USED):
@@ -151,15 +121,11 @@ def _role(found: frozenset[str], has_unit: bool) -> Role:
     return "memory" if names_memory or (has_unit and found & _USED) or found == {"used"} else "unknown"
 
 
+@functools.lru_cache(maxsize=8192)
 def time_rank(heading: str) -> int | None:
     """How surely the heading names the time of a row, with 0 the surest; None if it does not."""
     found = frozenset(words(heading))
-    if (
-        heading.endswith("+")
-        or found & (_NOT_THE_TIME - {"start"})
-        or found & _MEMORY - {"real"}
-        or _PER_MODEL.fullmatch(heading)
-    ):
+    if heading.endswith("+") or found & (_NOT_THE_TIME | _MEMORY) - {"real"} or _PER_MODEL.fullmatch(heading):
         return None
     if found & _TIME:
         return 0 if found <= _TIME | _TIME_UNITS.keys() else 1

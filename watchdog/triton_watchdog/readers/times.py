@@ -21,9 +21,8 @@ LATEST_DATE = 1e10
 MAX_CELL = 64
 
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-_DATE_SHAPE = re.compile(
-    rf"{_YEAR_LAST.pattern}|\d{{4}}([-/.]\d\d?){{2}}|(19|20)\d{{6}}|.*[A-Za-z]{{3}}[-/ .]+\d[\d, ]*"
-)
+_YEAR_FIRST = r"\d{4}([-/.]\d\d?){2}|(19|20)\d{6}"
+_DATE_SHAPE = re.compile(rf"{_YEAR_LAST.pattern}|{_YEAR_FIRST}|.*[A-Za-z]{{3}}[-/ .]+\d[\d, ]*")
 _CONFUSES_DATEUTIL = re.compile(r"[日_@]|(UTC|GMT)(?=[-+])|(?<=[-+]\d{4}) \(?[A-Z]+$")
 _COMPACT_CLOCK = re.compile(r"(?<=[ T_-])(\d\d)([-._]?)(\d\d)\2(\d\d)(?=(\.\d+)?Z?$)")
 _CLOCK = re.compile(r"(?<![\d:])(\d{1,3}):([0-5]\d)(?::([0-6]\d))?(?:[.,:](\d+))?")
@@ -31,6 +30,7 @@ _CLOCK_ONLY = re.compile(rf"{_CLOCK.pattern}( ?[aApP]\.?[mM]\.?)?( ?[A-Z]{{1,5}}
 # Only names that mean one zone. Under any other, times stay as written.
 _ZONE_HOURS = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _ZONE_HOURS |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "BST": 1, "KST": 9, "MSK": 3}
+_NO_YEAR, _NO_YEAR_STARTS, _LEAP_YEAR = 1996, 820_454_400, 366 * DAY  # before any log, and it has every date
 _SPREADSHEET_DAYS = (30_000, 70_000)  # 1982 to 2091
 _SPREADSHEET_DAY_OF_1970 = 25_569
 
@@ -54,7 +54,25 @@ def parse_times(cells: Sequence[str], order: DateOrder | None) -> Floats:
         if all(len(cell) > 10 for cell in cells):
             return np.array([_unix(datetime.fromisoformat(cell.replace("/", "-"))) for cell in cells])
     order = order or _date_order(cells)
-    return np.array([_parse(cell, order) for cell in cells])
+    seconds = np.array([_parse(cell, order) for cell in cells])
+    lacks_year = (seconds >= _NO_YEAR_STARTS) & (seconds < _NO_YEAR_STARTS + _LEAP_YEAR)
+    if lacks_year.any():
+        seconds[lacks_year] = _in_latest_year(seconds[lacks_year])
+    return seconds
+
+
+def _in_latest_year(seconds: Floats) -> Floats:
+    """Dates without a year begin after their longest gap, which may be before New Year, and end by today."""
+    days, rows = np.unique(seconds // DAY * DAY, return_inverse=True)
+    first = days[np.argmax(np.diff(days, prepend=days[-1] - _LEAP_YEAR))]
+    dates = [(datetime.fromtimestamp(day, UTC), day >= first) for day in days.tolist()]
+    now = datetime.now(UTC)
+    for year in range(now.year + 1, _NO_YEAR, -1):
+        with suppress(ValueError):  # it has no 29 February
+            moved = np.array([_unix(date.replace(year=year - int(early))) for date, early in dates])
+            if moved.max() < _unix(now) + DAY:
+                break
+    return np.asarray(moved[rows] + seconds % DAY)
 
 
 def unwrap_clock(clock: Floats, period: float) -> Floats:
@@ -71,6 +89,13 @@ def unwrap_clock(clock: Floats, period: float) -> Floats:
 def clock_period(cell: str) -> float:
     """A spreadsheet cuts a time with milliseconds down to `43:30.3`, which wraps every hour."""
     return HOUR if re.fullmatch(r"\d+:\d\d[.,]\d+", cell) else DAY
+
+
+def is_unix(values: Floats) -> bool:
+    """Whether nearly all are dates of our time, in seconds or any finer unit."""
+    known = values[np.isfinite(values)]
+    fitting = (np.sum((known >= 1e9 * finer) & (known < 2.2e9 * finer)) for finer in (1, 1e3, 1e6, 1e9))
+    return bool(max(fitting) > 0.9 * len(known))
 
 
 def numeric_times(values: Floats, unit: float | None) -> Floats:
@@ -100,9 +125,8 @@ def _parse(cell: str, order: DateOrder) -> float:
     cell = _CONFUSES_DATEUTIL.sub(" ", cell if ":" in cell else _COMPACT_CLOCK.sub(r"\1:\3:\4", cell))
     if not (clock := _CLOCK.search(cell)):
         return _parse_hour(cell, order) if _DATE_SHAPE.fullmatch(cell) else math.nan
-    hours, minutes, seconds, fraction = (
-        float(part or 0) for part in (*clock.groups()[:3], f".{clock[4] or 0}")
-    )
+    hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:3])
+    fraction = float(f".{clock[4] or 0}")
     if clock[0] == cell:  # may be the time since a start, of over 24 hours
         is_minutes = clock[4] and not clock[3]
         return (hours * HOUR + minutes * MINUTE + seconds) / (MINUTE if is_minutes else 1) + fraction
@@ -112,7 +136,7 @@ def _parse(cell: str, order: DateOrder) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _parse_hour(text: str, order: DateOrder) -> float:
-    default = datetime(1970 if is_clock_only(text.strip()) else 2000, 1, 1)
+    default = datetime(1970 if is_clock_only(text.strip()) else _NO_YEAR, 1, 1)
     day_first = order == "dmy" and bool(_YEAR_LAST.search(text))  # it would swap 2024-01-02 as well
     try:
         return _unix(parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_offset))
@@ -141,8 +165,5 @@ def _date_order(cells: Sequence[str]) -> DateOrder:
         return "dmy"
     if 3 * np.ptp(mdy) < np.ptp(dmy):
         return "mdy"
-    raise NeedsHint(
-        f"the date {excerpt(dates[0])} may have the day or the month first: "
-        "pass --date-order dmy or --date-order mdy",
-        date_order="mdy",
-    )
+    message = f"the date {excerpt(dates[0])} may have the day or the month first"
+    raise NeedsHint(f"{message}: pass --date-order dmy or --date-order mdy", date_order="mdy")

@@ -36,27 +36,23 @@ def _has_records(start: str) -> bool:
     return records >= max(2, len(lines) / 10) and not _PROMETHEUS.search(lines[0].text)
 
 
-def _read_records(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _read_records(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
     """One object a line, or a list of objects. Their keys are read as the columns of a table."""
     records = _listed(text) if _LIST.match(text) else _line_by_line(text, notes)
     if not records:
         raise UserError("none of its objects has a value")
+    ends += [1, len(text)] if _LIST.match(text) else [min(records), max(records)]
     # A log also holds records of other events.
     wanted = {name.casefold() for name in hints.column}
     keys = {key for record in records.values() for key in record}
-    memory = {key for key in keys if key.casefold() in wanted} or {
-        key for key in keys if meaning(key).role == "memory"
-    }
+    asked_for = {key for key in keys if key.casefold() in wanted}
+    memory = asked_for or {key for key in keys if meaning(key).role == "memory"}
     records = {number: record for number, record in records.items() if record.keys() & memory} or records
     return list(table_signals(table_of(records), hints, notes))
 
 
 def _listed(text: str) -> dict[int, dict[str, str]]:
-    items = (
-        item
-        for document in _documents(text)
-        for item in (document if isinstance(document, list) else [document])
-    )
+    items = (item for one in _documents(text) for item in (one if isinstance(one, list) else [one]))
     return {number: record for number, item in enumerate(items, 1) if (record := dict(_flattened(item, ())))}
 
 
@@ -73,8 +69,8 @@ def _record(line: Line) -> dict[str, str]:
         record = json.loads(line.text[line.text.index("{") :].removesuffix(","))
     except (ValueError, RecursionError):
         return {}
-    stamp = line.leading or line.alone
-    return dict(_flattened(record, ())) | ({"timestamp": stamp} if stamp else {})
+    around = {"timestamp": line.leading or line.alone, "container name": line.writer}
+    return dict(_flattened(record, ())) | {key: text for key, text in around.items() if text}
 
 
 def _flattened(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -85,8 +81,9 @@ def _flattened(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             yield from _flattened(item, (*path, str(key)))
 
 
-def _read_replies(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+def _read_replies(text: str, hints: Hints, notes: list[str], ends: list[int]) -> list[Signal]:
     """With any envelope or none. Replies may follow each other, and a series may go on in the next one."""
+    ends += [1, len(text)]
     pieces: dict[tuple[tuple[str, str], ...], list[tuple[Floats, Floats]]] = {}
     try:
         for document in _documents(text):
@@ -128,9 +125,8 @@ def _results(node: Any, path: tuple[str, ...], notes: list[str]) -> Iterator[Ser
     elif isinstance(node, dict) and isinstance(metric := node.get("metric"), dict):
         if "value" in node and "values" not in node:
             raise UserError("this is the reply to an instant query; save one from /api/v1/query_range")
-        yield Series(
-            metric=metric | ({"group": "/".join(path)} if path else {}), values=node.get("values", [])
-        )
+        group = {"group": "/".join(path)} if path else {}
+        yield Series(metric=metric | group, values=node.get("values", []))
     elif isinstance(node, dict):
         if node.get("status") == "error":
             raise UserError(f"this is an error reply from Prometheus: {excerpt(str(node.get('error')))}")

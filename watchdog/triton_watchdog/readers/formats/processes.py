@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from triton_watchdog.config.analyze import Hints
-from triton_watchdog.core.units import DAY, HOUR, KIB, MINUTE
+from triton_watchdog.core.units import DAY, HOUR, KIB, MIB, MINUTE
 from triton_watchdog.readers.formats.format import Value, in_loop, tool
 from triton_watchdog.readers.loop import DATE_AND_TIME, Line, loop_lines
 from triton_watchdog.readers.numbers import size_of
@@ -17,9 +17,7 @@ _STUB = re.compile(r"triton_python_backend_stub \S*?([^/\s]+)/\d+/model\.py")
 _PS_LOOP = in_loop("ps -o pid,rss,args -p PID")
 
 _USUAL_HEADINGS = "PID USER PR NI VIRT RES SHR S %CPU %MEM TIME+ COMMAND"
-_USUAL_ROW = (
-    r"\b\d+ +\S+ +(?:-?\d+|rt|RT) +-?\d+(?: +[\d.,]+[kmgtp]?){3} +[A-Za-z] +[\d.,]+ +[\d.,]+ +\d+[:,hdw]"
-)
+_USUAL_ROW = r"\b\d+ +\S+ +(-?\d+|rt|RT) +-?\d+( +[\d.,]+[kmgtp]?){3} +[A-Za-z]( +[\d.,]+){2} +\d+[:,hdw]"
 _TOP_HEADER = re.compile(r"\bPID .{0,200}\bRES .{0,200}\b(?:COMMAND|TIME\+)")
 _CLOCK = re.compile(r"top - (\d\d:\d\d:\d\d) up")
 _MACHINE = re.compile(r"([KMGT])iB Mem ?: *([\d.,]+)[ +]total,.*?([\d.,]+)[ +]used, *[\d.,]+[ +]buff/cache")
@@ -48,6 +46,7 @@ _AUX_ROW = re.compile(
     r"(?<!\S)(?P<PID>\d+) +[\d.,]+ +[\d.,]+ +(?P<VSZ>\d+) +(?P<RSS>\d+) +\S+ +[A-Za-z][A-Za-z<+]* +"
     r"(?:[^\s\d]\S* \d\d|\S+) +\d+:\d\d(?:\.\d\d)? +(?P<COMMAND>.*)"
 )
+_MPROF_ROW = re.compile(r"(?:MEM|CHLD\s+(\d+))\s+([\d.]+)\s+([\d.]+)")  # MiB and the time
 _SPACED_DATE = re.compile(rf"{DATE_AND_TIME.pattern}|\b[A-Z][a-z]{{2}} [ \d]\d\b")
 
 
@@ -99,9 +98,8 @@ def pidstat(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[V
 
 
 def _is_ps(start: str) -> bool:
-    return any(
-        _PS_HEADER.fullmatch(line.text) or _AUX_ROW.search(line.text) for line in loop_lines(start[:8192])
-    )
+    lines = loop_lines(start[:8192])
+    return any(_PS_HEADER.fullmatch(line.text) or _AUX_ROW.search(line.text) for line in lines)
 
 
 @tool("the output of ps", _is_ps, _PS_LOOP, _PS_COLUMNS)
@@ -123,6 +121,17 @@ def ps(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]
             elapsed = None if line.alone or line.leading else _seconds(row.get("ELAPSED", ""))
             line = line._replace(inside=None) if "STARTED" in row else line
             yield _process(line, row, _PS_COLUMNS[:-1], hints, elapsed)
+
+
+@tool("the output of mprof", r"^[ \t]*MEM[ \t]+-?[\d.]+[ \t]+[\d.]+[ \t]*$", "mprof run COMMAND", ("MEM",))
+def mprof(lines: Iterable[Line], hints: Hints, notes: list[str]) -> Iterator[Value]:
+    run = "0"
+    for line in lines:
+        if line.text.startswith("CMDLINE"):  # `mprof run -o FILE` appends
+            run = str(line.number)
+        elif match := _MPROF_ROW.fullmatch(line.text):
+            labels = (("of", f"child {match[1]}" if match[1] else "parent"),)
+            yield Value(line, "", size_of(match[2], MIB), pid=run, clock=match[3], labels=labels)
 
 
 def _seconds(elapsed: str) -> str | None:

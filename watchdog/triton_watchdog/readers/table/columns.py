@@ -11,9 +11,10 @@ import numpy as np
 from triton_watchdog.config.analyze import Decimal
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import Indices
+from triton_watchdog.core.units import parse_size
 from triton_watchdog.core.words import counted
-from triton_watchdog.readers.headings import meaning
-from triton_watchdog.readers.loop import date_line, is_prompt
+from triton_watchdog.readers.headings import meaning, time_rank
+from triton_watchdog.readers.loop import date_line, is_prompt, labelled_time
 from triton_watchdog.readers.numbers import Numbers, decimal_mark, is_missing, is_number, parse_numbers
 from triton_watchdog.readers.table.layout import SPACES, Layout, Row, find_layout, rows
 from triton_watchdog.readers.times import is_time
@@ -23,7 +24,7 @@ SAMPLE_LINES = 400
 MAX_COLUMNS = 5000
 MAX_SECTIONS = 5000
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # not a comment
-_USED_OF_LIMIT = re.compile(r"([\d.]+ ?\w?i?B) / ([\d.]+ ?\w?i?B)")  # from `docker stats`
+_USED_OF_LIMIT = re.compile(r"(\d+(?:\.\d+)? ?(?:[kKMGT]i?)?B) / (\d+(?:\.\d+)? ?(?:[kKMGT]i?)?B)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +88,14 @@ class _Section:
 
     def add(self, line: int, row: Row) -> None:
         self.lines.append(line)
-        self._codes.extend(
-            [seen.setdefault(cell, len(seen)) for cell, seen in zip(row, self._distinct, strict=True)]
-        )
+        pairs = zip(row, self._distinct, strict=True)
+        self._codes.extend([seen.setdefault(cell, len(seen)) for cell, seen in pairs])
 
     def table(self, separator: str, decimal: Decimal | None) -> Table:
         headings = self.headings or [""] * self.width
-        codes = np.array(self._codes, dtype=np.intp).reshape(-1, self.width).T
-        columns = [
-            Column(headings[index], index + 1, [cell.strip() for cell in cells], codes[index])
-            for index, cells in enumerate(self._distinct)
-        ]
+        codes = np.array(self._codes, dtype=np.intp).reshape(len(self.lines), self.width).T
+        stripped = ([cell.strip() for cell in cells] for cells in self._distinct)
+        columns = [Column(headings[n], n + 1, cells, codes[n]) for n, cells in enumerate(stripped)]
         decimal = decimal or _decimal(columns, separator)
         columns = [part for column in columns for part in _parts(replace(column, decimal=decimal))]
         return Table(columns, np.array(self.lines, dtype=np.intp), self.headings is not None)
@@ -114,7 +112,7 @@ def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Ta
     for line, row in rows(text, layout.separator):
         if line < layout.first_line or (row[0].startswith("#") and not _CELL_ERROR.match(row[0])):
             continue
-        if not row[0][:1].isdigit() and (row[0].strip().casefold(),) == first_heading and _is_header(row):
+        if not row[0][:1].isdigit() and _is_header(row, first_heading):
             if layout.separator != SPACES and _key(row) not in sections:
                 if len(sections) == MAX_SECTIONS:
                     raise UserError(f"it has more than {MAX_SECTIONS:,} different headers, the limit")
@@ -126,7 +124,7 @@ def read_tables(text: str, decimal: Decimal | None, notes: list[str]) -> list[Ta
             misfits.append((line, len(row)))
     tables = [section.table(layout.separator, decimal) for section in sections.values() if section.lines]
     if misfits:
-        _report_misfits(misfits, sum(len(table.lines) for table in tables), layout.width, notes)
+        _report_misfits(misfits, [line for table in tables for line in table.lines], layout.width, notes)
     for table in tables if dates else ():  # each row gets the last date above it
         codes = np.searchsorted(list(dates), table.lines)
         table.columns.append(Column("timestamp", 0, ["", *dates.values()], codes))
@@ -144,16 +142,16 @@ def table_of(records: Mapping[int, Mapping[str, str]]) -> Table:
 
 def _take_out_date_lines(text: str) -> tuple[str, dict[int, str]]:
     """The text without the prompts and `date` lines of a shell loop, and those dates by line number."""
-    start = [line.strip() for line in text[: 2**16].split("\n")[:SAMPLE_LINES] if line.strip()]
-    stamps = [stamp for line in start if (stamp := date_line(line))]
+    start = [line.strip() for line in text.lstrip()[: 2**16].split("\n")[:SAMPLE_LINES] if line.strip()]
+    stamps = [stamp for line in start if (stamp := date_line(line) or labelled_time(line))]
     is_unix = not any(":" in stamp for stamp in stamps)  # beside dates, such a number is a size in bytes
     stamps = [stamp for stamp in stamps if is_unix or ":" in stamp]
     has_dates = 2 <= len(stamps) <= 0.6 * len(start)
     if not has_dates and not any(map(is_prompt, start)):
         return text, {}
     lines, dates = text.split("\n"), {}
-    for index, line in enumerate(lines):
-        stamp = date_line(line.strip()) if has_dates and not re.search(r"[,;]\s*$", line) else None
+    for index, line in enumerate(map(str.strip, lines)):
+        stamp = date_line(line) or labelled_time(line) if has_dates and line[-1:] not in ",;" else None
         if stamp and (is_unix or ":" in stamp):
             dates[index + 1], lines[index] = stamp, ""
         elif is_prompt(line):
@@ -165,8 +163,11 @@ def _key(row: Row) -> tuple[str, ...]:
     return tuple(cell.strip().casefold() for cell in row)
 
 
-def _is_header(row: Row) -> bool:
-    return bool(row[0].strip()) and not any(is_time(cell.strip()) for cell in row[:20])
+def _is_header(row: Row, first_heading: tuple[str, ...]) -> bool:
+    """It starts as the first one did, or else with a time, and then names memory."""
+    is_like_the_first = _key(row[:1]) == first_heading and bool(row[0].strip())
+    is_another = time_rank(row[0]) == 0 and any(meaning(cell.strip()).role == "memory" for cell in row[1:])
+    return (is_like_the_first or is_another) and not any(is_time(cell.strip()) for cell in row[:20])
 
 
 def _fit(row: Row, width: int, layout: Layout) -> Row | None:
@@ -175,20 +176,22 @@ def _fit(row: Row, width: int, layout: Layout) -> Row | None:
     if len(row) == width:
         return row
     if layout.separator == SPACES:  # the last column may be a command line
-        is_command = len(row) > width and not is_number(row[width - 1])
+        is_command = len(row) > width and not is_number(row[width - 1]) and any(map(is_number, row))
         return [*row[: width - 1], " ".join(row[width - 1 :])] if is_command else None
     if len(row) > width:
         return None if any(cell.strip() for cell in row[width:]) else row[:width]
     return None if len(row) == 1 else row + [""] * (width - len(row))
 
 
-def _report_misfits(misfits: list[tuple[int, int]], fitting: int, width: int, notes: list[str]) -> None:
+def _report_misfits(misfits: list[tuple[int, int]], fitting: list[int], width: int, notes: list[str]) -> None:
+    end = max(fitting, default=0)
     wider = [misfit for misfit in misfits if misfit[1] > width]
-    if len(wider) > max(1, fitting / 5) or not fitting:
-        line, cells = (wider or misfits)[0]
+    after = [misfit for misfit in misfits if misfit[0] > end]
+    if len(wider) > max(1, len(fitting) / 5) or len(after) > len(fitting):
+        line, cells = (wider or after)[0]
         raise UserError(
             f"line {line} has {counted(cells, 'cell')} where {width} are expected; "
-            "quote values that contain the separator"
+            "quote values that contain the separator, or split the file where its shape changes"
         )
     notes.append(f"skipped {counted(len(misfits), 'line')} of another shape, from line {misfits[0][0]}")
 
@@ -200,9 +203,8 @@ def _decimal(columns: list[Column], separator: str) -> Decimal | None:
     cells = [cell for column in columns[:50] for cell in column.sample]
     if mark := decimal_mark(cells):
         return mark
-    has_commas = any("," in cell and is_number(cell) for cell in cells)
-    has_points = any("." in cell and is_number(cell) for cell in cells)
-    return None if has_commas or (has_points and separator == ";") else "point"
+    unsure = "[,.]" if separator == ";" else ","
+    return None if any(re.search(unsure, cell) and is_number(cell) for cell in cells) else "point"
 
 
 def _parts(column: Column) -> list[Column]:
@@ -214,7 +216,6 @@ def _parts(column: Column) -> list[Column]:
         return []
     whole = replace(column, is_dockers="usage" in column.heading.lower())
     pairs = [_USED_OF_LIMIT.fullmatch(cell) for cell in column.cells]
-    return [
-        replace(whole, heading=heading, cells=[pair[group] if pair else "" for pair in pairs])
-        for group, heading in ((1, "memory usage"), (2, "memory limit"))
-    ]
+    used, limit = ([f"{parse_size(pair[n]):.0f} B" if pair else "" for pair in pairs] for n in (1, 2))
+    halves = {"memory usage": used, "memory limit": limit}
+    return [replace(whole, heading=heading, cells=cells) for heading, cells in halves.items()]

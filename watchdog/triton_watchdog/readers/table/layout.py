@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from triton_watchdog.core.errors import UserError
-from triton_watchdog.readers.headings import time_rank
+from triton_watchdog.readers.headings import meaning, time_rank
 from triton_watchdog.readers.numbers import is_missing, is_number
 from triton_watchdog.readers.source import each_line
 from triton_watchdog.readers.times import is_clock_only, is_date_only, is_time
@@ -52,7 +52,8 @@ def rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
             if cells := _SPACED_CELL.findall(line):
                 yield number, [cell.strip('"') for cell in cells] if '"' in line else cells
         return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    padded = lines if separator == "\t" else (line.replace("\t", " ") for line in lines)
+    reader = csv.reader(padded, delimiter=separator, skipinitialspace=True)
     last_line = 0
     try:
         for row in reader:
@@ -66,7 +67,7 @@ def rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
 
 
 def find_layout(text: str) -> Layout:
-    start = text[:SAMPLE_CHARACTERS]
+    start = text[: len(text) - len(text.lstrip()) + SAMPLE_CHARACTERS]
     declared = _EXCEL_SEPARATOR.match(start)
     separator = declared[1] if declared and declared[1] in _SEPARATORS else _separator(start)
     sample = _sample(start, separator)
@@ -85,7 +86,8 @@ def find_layout(text: str) -> Layout:
         above = [(number, _spaced_headings(lines[number - 1], width, has_date)) for number, _ in above]
         joins_date = has_date and not any(len(row) == width for _, row in above)
         width -= joins_date
-    headings = _headings([row for _, row in above], width - _trailing_blanks(first_row), separator)
+    trailing_blanks = next((count for count, cell in enumerate(reversed(first_row)) if cell), 0)
+    headings = _headings([row for _, row in above], width - trailing_blanks, separator)
     return Layout(separator, headings, len(headings) if headings else width, line, joins_date)
 
 
@@ -101,11 +103,12 @@ def _is_value(cell: str) -> bool:
 def _separator(start: str) -> str:
     """The one that leaves the most cells readable as numbers or times."""
     scores = {}
-    lines = [line for line in start.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if re.match(r"[^#]*\d", line)]
+    lines = re.findall(r"^[^#\n\d]*\d.*", start, re.MULTILINE)[:SAMPLE_ROWS]
+    lines = [re.sub(r"(?<=[,;|])\t", " ", line) for line in lines]  # such a tab only pads
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in lines) < max(len(lines), 1):
             continue
-        cells = [cell.strip(' "') for line in lines for cell in line.split(separator, 50)[:50]]
+        cells = [cell.strip(' \t"') for line in lines for cell in line.split(separator, 50)[:50]]
         has_date = any(map(is_time, cells))  # "12:00:00,123" may be one time, or a time and a value
         scores[separator] = (has_date, sum(map(_is_value, cells)) / len(cells))
     best = max(scores, key=scores.__getitem__, default=SPACES)
@@ -136,19 +139,15 @@ def _spaced_headings(line: str, width: int, has_date: bool) -> Row:
     """Headings may hold spaces themselves, as psrecord's `Elapsed time` does."""
     line = line.strip().lstrip("#").strip()
     splits = [_SPACED_CELL.findall(line), re.split(r"\s{2,}|\t|(?<=[)\]]) ", line), [line]]
+    if len(splits[0]) == width + 1 and any(meaning(cell).role == "memory" for cell in splits[0][1:-2]):
+        splits.append(line.split(None, width - 1))  # the last heading has two words
     fitting = (cells for wanted in (width, width - has_date) for cells in splits if len(cells) == wanted)
     return next(fitting, splits[0])
 
 
-def _trailing_blanks(row: Row) -> int:
-    return next((count for count, cell in enumerate(reversed(row)) if cell), 0)
-
-
 def _headings(above: list[Row], width: int, separator: str) -> Row | None:
     """The fullest row of words above the data, with the row of units under it if there is one."""
-    above = [
-        [row[0].lstrip("# "), *row[1:]] for row in above if row and not row[0].lower().startswith("sep=")
-    ]
+    above = [[row[0].lstrip("# "), *row[1:]] for row in above if row and row[0][:4].lower() != "sep="]
     words = [sum(not (_is_value(cell) or is_missing(cell)) for cell in row) for row in above]
     named = [
         index

@@ -1,5 +1,6 @@
 """Any table with a time and numbers: wide or long, from nvidia-smi, Grafana, psrecord or a script."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from triton_watchdog.config.analyze import Hints, NeedsHint
 from triton_watchdog.core.errors import UserError
 from triton_watchdog.core.samples import COUNTERS, Floats, Indices, Mask
-from triton_watchdog.core.units import MIB
+from triton_watchdog.core.units import MIB, parse_size
 from triton_watchdog.core.words import counted, excerpt
 from triton_watchdog.readers.headings import meaning, split_labels, words
 from triton_watchdog.readers.numbers import NO_UNIT, OTHER_UNIT, cell_unit
@@ -16,35 +17,37 @@ from triton_watchdog.readers.signals import Signal
 from triton_watchdog.readers.table.columns import Column, Table, read_tables
 from triton_watchdog.readers.table.grouping import Group, group_rows, may_identify, untimed_parts
 from triton_watchdog.readers.table.headerless import NVIDIA_SMI_TIME, name_columns
-from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times
+from triton_watchdog.readers.table.time_column import ambiguous_number, no_time, row_times, side_by_side
 from triton_watchdog.readers.times import EARLIEST_DATE, LATEST_DATE
 
 MAX_BAD_SHARE = 0.2
 MAX_SIGNALS = 100_000
 _METRIC_LABELS = ("metric", "metric_name", "field", "variable", "series", "measurement", "name", "key")
+_GRAFANA = re.compile(r'(sep=.\n)?"Time"[,\t]"')
+_DECIMAL_SIZE = re.compile(r'(?<=[,"\t])\d{1,3}(\.\d{1,9})? [kMGT]B(?=[,"\t\n]|$)')
 ROWS_SHOWN = 2
 CELLS_SHOWN = 8
 
 
 def read(text: str, hints: Hints, notes: list[str]) -> list[Signal]:
+    if _GRAFANA.match(text) and _DECIMAL_SIZE.search(text):
+        notes.append("took its MB for a million bytes, as Grafana means it")
+        text = _DECIMAL_SIZE.sub(lambda size: f"{parse_size(size[0]):.0f} B", text)
     tables = read_tables(text, hints.decimal, notes)
     if any(column.is_dockers for table in tables for column in table.columns):
         notes.insert(0, "read as a table of the output of docker stats")
-    return [signal for table in tables for signal in table_signals(table, hints, notes)]
+    parts = tables if hints.time_column else [part for table in tables for part in side_by_side(table)]
+    return [signal for part in parts for signal in table_signals(part, hints, notes)]
 
 
 def first_rows(text: str, hints: Hints) -> str:
     """The start of the table as it was understood, for a refusal."""
     table = read_tables(text, hints.decimal, [])[0]
     more = " and more" if len(table.columns) > CELLS_SHOWN else ""
+    named = [(one.heading[:30] or f"column {one.place}", one) for one in table.columns[:CELLS_SHOWN]]
     return "; ".join(
-        f"line {table.lines[row]} as "
-        + ", ".join(
-            f"{column.heading[:30] or f'column {column.place}'}={excerpt(column.cell(row))}"
-            for column in table.columns[:CELLS_SHOWN]
-        )
-        + more
-        for row in range(min(ROWS_SHOWN, len(table.lines)))
+        f"line {line} as {', '.join(f'{name}={excerpt(column.cell(row))}' for name, column in named)}{more}"
+        for row, line in enumerate(table.lines[:ROWS_SHOWN])
     )
 
 
@@ -68,9 +71,7 @@ def table_signals(table: Table, hints: Hints, notes: list[str]) -> Iterator[Sign
         if not (column.is_numeric and asked_for & {column.heading.casefold(), str(column.place)})
     ]
     named = {name.place for name in names}
-    measured = [
-        column for column in columns if column.place not in named and (column.sample or column.heading)
-    ]
+    measured = [one for one in columns if one.place not in named and (one.sample or one.heading)]
     measures = _likely_memory(measured)
     groups = group_rows(names, time, measures)
     if not is_timed and len(groups) == 1:
@@ -103,10 +104,8 @@ def _dated_rows(table: Table, seconds: Floats, column: Column, notes: list[str])
         row, count = int(np.argmin(is_dated)), int(np.sum(~is_dated))
         where = f"{excerpt(column.cell(row))} in line {table.lines[row]}"
         if count > max(2, MAX_BAD_SHARE * len(seconds)) or not is_dated.any():
-            raise NeedsHint(
-                f"cannot read the time {where}; name another column with --time-column, or pass --step",
-                step=10,
-            )
+            message = f"cannot read the time {where}; name another column with --time-column, or pass --step"
+            raise NeedsHint(message, step=10)
         notes.append(f"skipped {counted(count, 'row')} with no readable time, such as {where}")
     return np.flatnonzero(is_dated)
 
@@ -140,14 +139,11 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
         name, own_labels = split_labels(labels.pop(key))
         labels |= own_labels
     values, units = column.numbers.values[group.rows], column.numbers.units[group.rows]
-    signal = Signal(
-        name or f"column {column.place}",
-        time,
-        values,
-        labels,
-        unit=unit if unit > 0 else None,
-        column=(column.heading, str(column.place)),
-    )
+    name, aliases = name or f"column {column.place}", (column.heading, str(column.place))
+    signal = Signal(name, time, values, labels, unit=unit if unit > 0 else None, column=aliases)
+    is_percent = column.mostly(lambda cell: cell.endswith("%")) and not holds_any_metric
+    if is_percent and signal.role in ("memory", "share", "unknown"):
+        return replace(signal, name=f"{name.removesuffix(' (%)')} (%)", is_size=signal.role != "unknown")
     if unit == OTHER_UNIT or np.sum(units == OTHER_UNIT) > np.isfinite(values).sum() / 2:
         example = excerpt(column.cell(int(group.rows[np.argmax(units == OTHER_UNIT)])))
         problem = UserError(f"{excerpt(signal.name)} holds {example}, which is no size")
@@ -155,9 +151,8 @@ def _signal(column: Column, group: Group, time: Floats, lines: Indices) -> Signa
     unreadable = np.isin(group.rows, column.numbers.unreadable) | (units == OTHER_UNIT)
     if (units > 0).any():
         stated = np.unique(units[units > 0])
-        units = np.where(
-            units > 0, units, stated[0] if len(stated) == 1 else np.where(values == 0, 1, np.nan)
-        )
+        unstated = stated[0] if len(stated) == 1 else np.where(values == 0, 1, np.nan)
+        units = np.where(units > 0, units, unstated)
         unreadable |= np.isnan(units) & np.isfinite(values)
         signal = replace(signal, values=values * units, in_bytes=True)
     if column.numbers.ambiguous:
