@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.logs import USER_LOGS
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.server_log import log_findings
 
@@ -42,11 +43,37 @@ def test_the_model_and_the_count_are_given():
 
 
 def test_what_triton_recovers_from_is_no_failure():
-    fallback = (
-        "W0317 memory.cc:212] Failed to allocate CUDA memory with byte size 9 on GPU 0: "
-        "CNMEM_STATUS_OUT_OF_MEMORY, falling back to pinned system memory"
-    )
-    assert ids(START, "[W] CUDA out of memory in a tactic", STARTED, fallback) == []
+    assert ids(START, "[W] CUDA out of memory in a tactic", STARTED, "[W] Skipping tactic: OutOfMemory") == []
+
+
+def saved(file):
+    return log_findings((USER_LOGS / file).read_text().splitlines(), ServerFacts())
+
+
+def test_a_pool_that_is_too_small_is_a_warning_with_its_flag():
+    (finding,) = saved("pool-fallback-a.log")
+    assert finding.severity == "warning" and "--cuda-memory-pool-byte-size" in finding.remedy
+
+
+def test_the_kernels_own_lines_tell_of_a_kill():
+    (finding,) = saved("foreign-death-a.log")
+    assert finding.summary == "The kernel killed Triton: it was out of memory at its 8 GiB limit."
+    assert finding.severity == "critical"
+    assert ids(STARTED, "Out of memory: Killed process 7 (chrome) total-vm:9kB") == []
+    assert ids("Out of memory: Killed process 7 (triton_python_b) total-vm:9kB") == ["serving_failure:stub"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("triton-1 exited with code 137", "killed from outside"),
+        ("triton.service: Main process exited, code=killed, status=9/KILL", "killed from outside"),
+        ("Segmentation fault (core dumped)", "crashed"),
+    ],
+)
+def test_a_death_that_a_supervisor_tells_of(line, words):
+    (finding,) = log_findings([line], ServerFacts())
+    assert finding.kind == "server_died" and words in finding.remedy
 
 
 def test_a_failed_start_is_reported_once_and_hides_no_earlier_failure():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from triton_watchdog.core.findings import Finding
-from triton_watchdog.core.units import format_size
+from triton_watchdog.core.units import KIB, format_size
 from triton_watchdog.core.words import quoted, sentences
 from triton_watchdog.explain.checks.failed_loads import is_out_of_memory, load_failures
 from triton_watchdog.explain.checks.model_configs import ONE_INSTANCE_FIX
@@ -27,11 +27,17 @@ _RANK = re.compile(r"Rank (\d+) is using GPU (\d+)")
 _KV_CACHE = re.compile(r"paged KV cache: \d+\. Allocating (\d+) bytes")
 _FATAL = re.compile(
     r"(error: creating server: .+|failed to start \w+ service: .+|Signal \((?:4|6|7|8|11)\) received.*|"
-    r"exited on signal \d+.*|OOMKilled|\bKilled\b(?:$|  ).*)"
+    r"exited on signal \d+.*|OOMKilled|\bKilled\b(?:$|  ).*|exited with code 13[479]|Exit Code: +13[479]|"
+    r"Segmentation fault.*|tritonserver\[\d+\]: segfault.*|code=(?:killed|dumped), status=(?:6|9|11)/\w+|"
+    r"Failed with result 'oom-kill')"
 )
+_KERNEL_KILL = re.compile(r"Killed process \d+ \(tritonserver\)")
+_CGROUP_LIMIT = re.compile(r"(?:memory: usage \d+kB, limit (\d+)kB|invoked oom-killer)")
 _NEW_START = "Pinned memory pool is created"
 _STARTED = re.compile(r"Started \w+ ?Service at")
-_WORTH_READING = re.compile(r"ail|epends|UNAV|loaded|ersion|pool|Rank|KV c|error:|ignal|Killed")
+_WORTH_READING = re.compile(
+    r"ail|epends|UNAV|loaded|ersion|pool|Rank|KV c|error:|ignal|Killed|fault|[Cc]ode|oom"
+)
 
 
 @dataclass(slots=True)
@@ -46,6 +52,8 @@ class _Startup:
     kv_cache_bytes: int | None = None
     fatal: str | None = None
     recognised: bool = False
+    cgroup_limit: int | None = None  # in the kernel's latest report of a kill
+    kernel_kill: Finding | None = None
 
 
 @dataclass(slots=True)
@@ -80,6 +88,7 @@ def log_findings(lines: Iterable[str], facts: ServerFacts) -> list[Finding] | No
     facts = replace(facts, version=startup.version or facts.version)
     failures = [_with_details(finding, startup) for finding in load_failures(startup.reasons, facts)]
     crashes = [_crash(startup.fatal)] if startup.fatal and not failures else []
+    crashes = [startup.kernel_kill] if startup.kernel_kill else crashes
     findings = [*failures, *crashes, *serving_failures(serving.failures, facts.settings)]
     return findings if findings or startup.recognised or startup.version else None
 
@@ -107,6 +116,10 @@ def _read(line: str, startup: _Startup) -> None:
         startup.placements[match[1], match[2]] += 1
     elif match := _KV_CACHE.search(line):
         startup.kv_cache_bytes = int(match[1])
+    elif match := _CGROUP_LIMIT.search(line):
+        startup.cgroup_limit = int(match[1]) * KIB if match[1] else None
+    elif _KERNEL_KILL.search(line):
+        startup.kernel_kill = _kernel_kill(line, startup.cgroup_limit)
     elif match := _FATAL.search(line):
         startup.fatal = startup.fatal or match[1].rstrip('"')
 
@@ -131,10 +144,22 @@ def _with_details(finding: Finding, startup: _Startup) -> Finding:
     return replace(finding, summary=summary, remedy=remedy, evidence=tuple(evidence))
 
 
+def _kernel_kill(line: str, limit: int | None) -> Finding:
+    at_limit = f" at its {format_size(limit)} limit" if limit else ""
+    return Finding(
+        id="server_died",
+        kind="server_died",
+        severity="critical",
+        summary=f"The kernel killed Triton: it was out of memory{at_limit}.",
+        remedy="Give it more memory. If it first served for hours, `triton-watchdog run` names what leaks.",
+        evidence=(line[:300],),
+    )
+
+
 def _crash(line: str) -> Finding:
-    if "Killed" in line or "signal 9" in line:
+    if re.search(r"Killed|signal 9|\b137$|/KILL|oom-kill", line):
         remedy = "It was killed from outside, most often for memory: check the kernel log and the container's limit."
-    elif "ignal" in line:
+    elif re.search(r"ignal|fault|[Cc]ode", line) and not line.startswith(("error:", "failed to start")):
         remedy = "It crashed: the stack trace that follows that line names the backend."
     else:
         remedy = "Fix what that line names."

@@ -18,6 +18,7 @@ class Cause:
     pattern: str
     summary: str
     remedy: str
+    is_survived: bool = False  # the request went on, more slowly
 
 
 _FIND_THE_LEAK = (
@@ -25,6 +26,20 @@ _FIND_THE_LEAK = (
 )
 # The first that matches a line counts, so the more specific ones come first.
 CAUSES = (
+    Cause(
+        "cuda_pool",
+        r"CNMEM_STATUS_OUT_OF_MEMORY, falling back to",
+        "Triton's CUDA memory pool was too small, so tensors went through slower host memory",
+        "Raise --cuda-memory-pool-byte-size=GPU:BYTES for the GPU in that line, to hold all tensors in flight.",
+        is_survived=True,
+    ),
+    Cause(
+        "pinned_pool",
+        r"failed to allocate pinned system memory, falling back to",
+        "Triton's pinned memory pool was too small, so tensors went through slower pageable memory",
+        "Raise --pinned-memory-pool-byte-size to hold all tensors in flight.",
+        is_survived=True,
+    ),
     Cause(
         "gpu_memory",
         r"CUDA (?:failure 2: |error: |[Rr]untime (?:error.{0,200}: |\())?out of memory|CUDA_ERROR_OUT_OF_MEMORY"
@@ -62,14 +77,14 @@ CAUSES = (
     ),
     Cause(
         "stub",
-        r"Stub process (?:'[^']*' )?is (?:not healthy|unhealthy)",
+        r"Stub process (?:'[^']*' )?is (?:not healthy|unhealthy)|Killed process \d+ \(triton_python_b",
         "A Python model's process died or hung",
         "To serve it again, run `{recycle}` beside the server, or restart Triton. To find the cause, look for an "
         "OOM kill in `dmesg`, a full /dev/shm, or a crash in the lines before.",
     ),
 )
 _PATTERNS = [(cause, re.compile(cause.pattern)) for cause in CAUSES]
-_WORTH_READING = re.compile(r"emory|MEMORY|ALLOC|_alloc|OOM|open files|Stub process")
+_WORTH_READING = re.compile(r"emory|MEMORY|ALLOC|_alloc|OOM|open files|Stub process|Killed process")
 _RECOVERED = re.compile(r"falling back to|[Ss]kipping tactic|Tactic Device request")
 _MODEL = re.compile(r"(?:Stub process|model instance|instance) '([^']+?)(?:_\d+){0,2}'|[Mm]odel '([^']+)'")
 
@@ -82,9 +97,10 @@ class Occurrences:
 
 
 def note_failure(line: str, seen: dict[Cause, Occurrences]) -> None:
-    if not _WORTH_READING.search(line) or _RECOVERED.search(line):
+    if not _WORTH_READING.search(line):
         return
-    if cause := next((cause for cause, pattern in _PATTERNS if pattern.search(line)), None):
+    cause = next((cause for cause, pattern in _PATTERNS if pattern.search(line)), None)
+    if cause and (cause.is_survived or not _RECOVERED.search(line)):
         found = seen.setdefault(cause, Occurrences())
         found.last_line, found.count = line, found.count + 1
         if (model := _MODEL.search(line)) and len(found.models) < MAX_MODELS:
@@ -96,7 +112,7 @@ def serving_failures(seen: dict[Cause, Occurrences], settings: ServerSettings) -
         Finding(
             id=f"serving_failure:{cause.name}",
             kind="serving_failure",
-            severity="critical",
+            severity="warning" if cause.is_survived else "critical",
             summary=f"{cause.summary} while serving{f' {listed(found.models)}' if found.models else ''}.",
             remedy=cause.remedy.format(recycle=recycle_command(settings, next(iter(found.models), "MODEL"))),
             models=tuple(found.models),
