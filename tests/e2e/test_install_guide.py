@@ -2,6 +2,8 @@
 
 import shlex
 import shutil
+import sysconfig
+import venv
 from contextlib import closing
 
 import pytest
@@ -19,6 +21,14 @@ from triton_watchdog.commands.child import Child
 from triton_watchdog.commands.demo.ports import Port
 
 
+def new_environment(folder):
+    """Its folder of programs. It borrows our dependencies, which saves fetching them."""
+    venv.create(folder, with_pip=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin"
+
+
 @pytest.mark.e2e
 @pytest.mark.timeout(900)
 def test_the_guide_works_as_written(tmp_path):
@@ -31,8 +41,9 @@ def test_the_guide_works_as_written(tmp_path):
             "install.md", tmp_path, **triton.settings, listen=port.address, state_dir=tmp_path / "state"
         ) as guide,
     ):
-        guide.run("pip install", ROOT, PIP_TARGET=str(tmp_path / "site"), PIP_NO_DEPS="1")
-        assert (tmp_path / "site/bin/triton-watchdog").exists()
+        guide.env["PATH"] = f"{new_environment(tmp_path / 'venv')}:{guide.env['PATH']}"
+        guide.run("pip install", ROOT)
+        assert (tmp_path / "venv/bin/triton-watchdog").exists()
         guide.run("triton-watchdog doctor")
         daemon = Child.logged(shlex.split(guide.take("triton-watchdog run")[0]), guide.env, tmp_path / "log")
         try:

@@ -17,7 +17,7 @@ from triton_watchdog.core.units import KIB, MIB, format_size
 
 LEAK = f"self.kept.append(b'x' * {200 * KIB})"
 MODELS = [Model("leaky", LEAK), Model("healthy")]
-SLOW, FAST = ({"healthy": Load(1), "leaky": Load(rate, busy=20, pause=8)} for rate in (2, 8))
+SLOW, FAST = ({"healthy": Load(1), "leaky": Load(rate, busy=20, pause=8)} for rate in (3, 8))
 STARTED = time.monotonic()
 
 
@@ -59,10 +59,10 @@ def the_sidecar_dies_alone(pod, traffic):
     assert pod.restarts()["triton-watchdog"] == 0
     passed(f"with `recycle` and `doctor` beside the daemon, the sidecar's peak was {format_size(peak)}")
     ready_since = pod.ready_since()
-    pod.kill("--newest")
+    pod.kill(1)
     assert pod.ready_since() == ready_since and pod.restarts()["triton-watchdog"] == 0
     passed("the daemon was killed and came back, and the pod stayed ready")
-    pod.kill("--oldest")
+    pod.kill(0)
     assert pod.restarts() == {"triton": 0, "triton-watchdog": 1}
     assert not traffic.failed, traffic.last_error
     passed(

@@ -107,8 +107,9 @@ class Pod:
         return self.node.run(self.name, SIDECAR, command)
 
     def kill(self, which):
-        """One of the sidecar's two processes. Waits until the daemon is back."""
-        self.run(f"pkill -KILL {which} --full bin/triton-watchdog.sidecar")
+        """The sidecar's first process or its second, the daemon. Waits until the daemon is back."""
+        code = f"import psutil; [one for one in psutil.process_iter() if 'sidecar' in one.cmdline()][{which}].kill()"
+        self.run(f"python -c exec(bytes.fromhex('{code.encode().hex()}'))")  # a word may have no spaces
         self.until(lambda: not self.report(), "the daemon to die", 60)
         self.until(self.report, "the daemon to be back")
         time.sleep(15)  # for the kubelet to report what it saw
