@@ -35,7 +35,7 @@ def test_a_failing_part(tmp_path, monkeypatch, part, method):
         daemon = Daemon(Settings(listen="127.0.0.1:0", state_dir=tmp_path, webhook_url=hook.url, **nowhere))
         clock = itertools.count(LEAK.since, 600).__next__
         daemon._pipeline.clock = clock
-        daemon._pipeline.cycle = lambda others, *_: report([LEAK, *others], time=LEAK.since)
+        daemon._pipeline.cycle = lambda others, *_, **__: report([LEAK, *others], time=LEAK.since)
         daemon._actions.findings = lambda: [OUTAGE]
         daemon._notifier.start()
         daemon._web.start()

@@ -18,7 +18,7 @@ def test_it_saves_every_so_often_and_at_once_after_a_step_of_the_clock(tmp_path,
     start = time.time()
     clock = SimpleNamespace(now=start)
     daemon._pipeline.clock = lambda: clock.now
-    daemon._pipeline.cycle = lambda *_: report([], time=clock.now)
+    daemon._pipeline.cycle = lambda *_, **__: report([], time=clock.now)
     daemon._web.start()
     try:
         daemon._cycle()

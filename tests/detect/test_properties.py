@@ -39,7 +39,10 @@ def eventful_traces(draw):
 def test_shifting_time_shifts_the_events_and_nothing_else(whole, shift):
     report, shifted = replay(whole, CONFIRM), replay(replace(whole, time=whole.time + shift), CONFIRM)
     events = tuple(replace(event, time=event.time - shift) for event in shifted.events)
-    assert replace(shifted, events=events, last_seen=shifted.last_seen - shift) == report
+    times = {name: getattr(shifted, name) for name in ("last_seen", "restarted_at")}
+    assert (
+        replace(shifted, events=events, **{name: at and at - shift for name, at in times.items()}) == report
+    )
 
 
 @seeded
