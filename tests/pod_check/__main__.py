@@ -78,7 +78,7 @@ def an_oom_kill_is_understood(pod):
         lambda: [one for one in pod.findings("server_died") if "is back" in one["summary"]], "its return"
     )[0]
     assert "OOM kill" in death["summary"] and death["models"] == ["leaky"], death
-    assert "Start Triton" not in death["remedy"], death
+    assert "Start Triton" not in death["remedy"] and "heap of tritonserver" not in death["summary"], death
     passed(death["summary"])
 
 

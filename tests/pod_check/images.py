@@ -62,7 +62,6 @@ def build(folder):
             "ca-certificates",
             "curl",
             "catatonit",
-            "procps",
         ]
         debian(folder / "base/root", packages)
         (folder / "base/Dockerfile").write_text("FROM scratch\nCOPY root /\n")

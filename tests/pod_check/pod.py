@@ -104,12 +104,17 @@ class Pod:
         return next(one["memory_bytes"] for one in self.report()["series"] if one["name"] == series)
 
     def run(self, command):
+        """In the sidecar. The kubelet gives no output of a command that fails, as `analyze` does on a leak."""
+        return self._run_python(f"import os; os.system({command!r})")
+
+    def _run_python(self, code):
+        command = f"python -c exec(bytes.fromhex('{code.encode().hex()}'))"  # a word may have no spaces
         return self.node.run(self.name, SIDECAR, command)
 
     def kill(self, which):
         """The sidecar's first process or its second, the daemon. Waits until the daemon is back."""
         code = f"import psutil; [one for one in psutil.process_iter() if 'sidecar' in one.cmdline()][{which}].kill()"
-        self.run(f"python -c exec(bytes.fromhex('{code.encode().hex()}'))")  # a word may have no spaces
+        self._run_python(code)
         self.until(lambda: not self.report(), "the daemon to die", 60)
         self.until(self.report, "the daemon to be back")
         time.sleep(15)  # for the kubelet to report what it saw
