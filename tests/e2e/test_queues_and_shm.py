@@ -84,7 +84,7 @@ def test_regions_that_are_never_unregistered_pile_up_and_reused_ones_do_not(tmp_
                 time.sleep(0.25)
                 if number > 160 and daemon.findings("shm_regions"):
                     break
-            assert [one["kind"] for one in daemon.alerts()] == ["shm_regions"]
+            assert [one["kind"] for one in daemon.alerts()] == ["shm_regions"], daemon.findings()
             assert twin.alerts() == []
     finally:
         for region in Path("/dev/shm").glob(f"{prefix}-*"):

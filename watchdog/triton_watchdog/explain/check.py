@@ -16,6 +16,7 @@ from triton_watchdog.core.verdicts import SeriesReport
 from triton_watchdog.explain.knowledge import ServerFacts
 from triton_watchdog.explain.progress import Progress
 from triton_watchdog.explain.server_life import ServerLife
+from triton_watchdog.explain.thrashing import Thrashing
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,8 @@ class ServerState:
     unloaded: frozenset[str] = frozenset()  # models that have a series, and are no longer served
     loading_since: float | None = None
     progress: Progress = field(default_factory=Progress)
+    thrashing_rate: float | None = None  # in pages a second, while Triton thrashes at its limit
+    _thrashing: Thrashing = field(default_factory=Thrashing)
 
     @property
     def failures(self) -> dict[str, str]:
@@ -96,7 +99,13 @@ class ServerState:
         seen, triton = view.observation, view.observation.triton
         limit = view.account.memory.limits.get(SERVER)
         self.life.update(
-            seen, view.series, limit, self.confirm_after, view.killed, was_asked=view.restart_due
+            seen,
+            view.series,
+            limit,
+            self.confirm_after,
+            view.killed,
+            was_asked=view.restart_due,
+            is_thrashing=bool(self.thrashing_rate),
         )
         process = seen.host.server if seen.host and seen.host.server else self.facts.process
         self.facts = replace(self.facts, process=process, settings=view.settings)
@@ -119,6 +128,8 @@ class ServerState:
             self.index = [entry for entry in self.index if entry.failed]
         self.loading_since = (self.loading_since or view.account.steady_time) if self.is_loading else None
         self.progress.update(view.account, self.confirm_after, is_down=self.life.is_down)
+        paging = self._thrashing.pages_per_second(view.account)
+        self.thrashing_rate = None if self.load_explains_growth(view) else paging
 
     def unmeasured(self, view: ServerView) -> set[str]:
         """The series that have not been read lately."""

@@ -16,6 +16,7 @@ from triton_watchdog.explain.allocations import at_death
 AT_THE_LIMIT = 0.9
 MIN_KEPT_SECONDS = 120  # so that a scrape and a sink both see it
 MAX_GAP_SECONDS = 600  # after a longer gap the kernel's counters may tell of any other process
+HEAP_WORTH_NAMING = 0.25  # of the memory in use. With less, the memory was elsewhere, as in Python's objects
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class LastSeen:
     fullness: float | None = None
     growing: list[str] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
+    used_bytes: float = 0
 
 
 @dataclass(slots=True)
@@ -73,6 +75,7 @@ class ServerLife:
         killed: Mapping[str, Diagnosis],
         *,
         was_asked: bool = False,
+        is_thrashing: bool = False,
     ) -> None:
         """A death is remembered for `keep_for` seconds after Triton is back."""
         host, now, answers = seen.host, seen.time, seen.triton_answers
@@ -85,8 +88,12 @@ class ServerLife:
                 answered = answers or bool(self.seen and self.seen.answered)
                 kills = host.container_oom_kills, host.machine_oom_kills
                 fullness = around.fullness if around and around.limit else None
-                self.seen = LastSeen(identity, now, answered, *kills, host.container_is_shared, fullness)
-                self.seen.growing, self.seen.models = _growing(series)
+                # Growth stalls while it thrashes, which says nothing of what brought it there.
+                last, used = self.seen, around.used if around else 0
+                growth = (last.growing, last.models) if last and is_thrashing else _growing(series)
+                self.seen = LastSeen(
+                    identity, now, answered, *kills, host.container_is_shared, fullness, *growth, used
+                )
         if answers:
             self.failed_starts = 0
             if self.death and self.death.back_at is None:
@@ -103,8 +110,8 @@ class ServerLife:
             Death(now, *_oom_verdict(seen, host, now, was_asked), seen.growing, seen.models),
         )
         self.death.last_seen, self.death.was_asked = seen.time, was_asked and self.death.oom == "unknown"
-        if killed:
-            role = max(killed, key=lambda role: killed[role].allocated_bytes)
+        role = max(killed, key=lambda role: killed[role].allocated_bytes, default=None)
+        if role and killed[role].allocated_bytes >= HEAP_WORTH_NAMING * seen.used_bytes:
             self.death.heap, self.death.allocated_by = at_death(role, killed[role]), killed[role].allocated_by
         if seen.answered:
             self.deaths += 1

@@ -28,7 +28,7 @@ def all_checks() -> list[Check]:
         dead_instances.Check(),
         memory.Check(),
         at_the_limit.Jump(),
-        at_the_limit.Thrashing(),
+        at_the_limit.thrashing,
         fit.too_small,
         fit.grew,
         resource_leaks.Check(),

@@ -1,7 +1,6 @@
 """Host memory is at its limit without growing: it jumped there, or the server thrashes there."""
 
 from collections import deque
-from itertools import pairwise
 
 from triton_watchdog.accounting.holders import SERVER
 from triton_watchdog.accounting.limits import HOST, Limit
@@ -10,36 +9,19 @@ from triton_watchdog.core.units import format_size
 from triton_watchdog.explain import jumps
 from triton_watchdog.explain.check import ServerState, ServerView
 
-THRASHES_FROM = 0.9  # of the limit. Seen from a sidecar, the kernel's own share of the container is missing
-FAULTS_PER_SECOND = 20  # a server whose code is in memory has none
 
-
-class Thrashing:
-    """The kernel first takes back the pages of Triton's code, which can put off the kill for minutes."""
-
-    def __init__(self) -> None:
-        self._faults: deque[tuple[float, int]] = deque(maxlen=3)
-
-    def __call__(self, view: ServerView, server: ServerState) -> list[Finding]:
-        faults, limit = view.account.host.major_faults, view.account.memory.tritons_limits.get(HOST)
-        if faults is None or not limit or limit.fullness < THRASHES_FROM:
-            self._faults.clear()
-            return []
-        self._faults.append((view.account.steady_time, faults))
-        rates = [
-            (after - before) / max(end - start, 1e-3)
-            for (start, before), (end, after) in pairwise(self._faults)
-        ]
-        if len(rates) < 2 or min(rates) < FAULTS_PER_SECOND or server.load_explains_growth(view):
-            return []
-        summary = (
-            f"Triton is thrashing at {limit.fullness:.0%} of the {format_size(limit.limit)} {limit.label}: "
-            f"it reads {rates[-1]:,.0f} pages a second back from disk, so it answers slowly or not at all."
-        )
-        remedy = (
-            "Restart Triton now: there is no room for a recycle. Then raise the limit, or fix what filled it."
-        )
-        return [Finding("thrashing", "thrashing", "critical", summary, remedy, series=(SERVER,))]
+def thrashing(view: ServerView, server: ServerState) -> list[Finding]:
+    if not server.thrashing_rate:
+        return []
+    limit = view.account.memory.tritons_limits[HOST]
+    summary = (
+        f"Triton is thrashing at {limit.fullness:.0%} of the {format_size(limit.limit)} {limit.label}: it reads "
+        f"{server.thrashing_rate:,.0f} pages a second back from disk, so it answers slowly or not at all."
+    )
+    remedy = (
+        "Restart Triton now: there is no room for a recycle. Then raise the limit, or fix what filled it."
+    )
+    return [Finding("thrashing", "thrashing", "critical", summary, remedy, series=(SERVER,))]
 
 
 class Jump:

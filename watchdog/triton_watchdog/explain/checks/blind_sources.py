@@ -64,8 +64,9 @@ class Check:
         self._since = {name: self._since.get(name, now) for name in blind}
         if "triton" in blind:
             blind.pop("triton_metrics", None)
-        if is_down:  # its death is then the one finding
+        if is_down or server.thrashing_rate:  # that is then the one finding
             blind.pop("triton", None)
+            blind.pop("triton_metrics", None)
         findings, has_gpu = [], bool(view.account.gpus.shares) or server.facts.uses_gpu
         for name, source in blind.items():
             seconds = now - self._since[name]
