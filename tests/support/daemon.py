@@ -1,6 +1,7 @@
 """The real daemon, as a child process on a free loopback port."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -112,8 +113,15 @@ class Daemon:
         return [one for one in self.status()["findings"] if all(one[key] == wanted[key] for key in wanted)]
 
     def alerts(self):
-        """The findings that a sink would hear of."""
-        return [one for one in self.findings() if one["severity"] != "info"]
+        """The findings that a sink would hear of, less those about what the other tests are doing to this machine."""
+        return [
+            one for one in self.findings() if one["severity"] != "info" and not self._is_the_machines(one)
+        ]
+
+    def _is_the_machines(self, finding):
+        if finding["kind"] == "shm_filling":
+            return self.series("host/shm")["limit_bytes"] == shutil.disk_usage("/dev/shm").total
+        return finding["id"] == "running_out:host/container" and "other programs" in finding["summary"]
 
     def finding(self, kind, timeout=180, **fields):
         """Waits for a finding of this kind whose fields have these values."""
