@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, own_events
 from tests.support.models import Model, leaking, plain
 from tests.support.native import NativeModel, preloading
 from tests.support.receiver import Receiver
@@ -122,7 +122,7 @@ def test_a_dead_stub_is_critical_and_its_leak_is_not_resolved(tmp_path):
         daemon.start()  # a watchdog that never saw this stub alive must still know
         daemon.cycles(35)
         assert {one["id"] for one in daemon.alerts()} == {leak["id"], dead["id"]}
-        assert "resolved" not in [event["event"] for event in receiver.events()]
+        assert "resolved" not in [event["event"] for event in own_events(receiver)]
         # A kill between sending a message and recording that sends the same message again.
         assert len({event["message_id"] for event in receiver.events("instance_died")}) == 1
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.daemon import Daemon, command
+from tests.support.daemon import Daemon, command, own_events
 from tests.support.fake_nvml import FakeGpu, FakeNvml
 from tests.support.models import Model, ensemble, plain
 from tests.support.needs import program
@@ -45,10 +45,10 @@ def test_a_failed_load_is_reported_once_with_its_root_and_ends_when_the_model_lo
         assert failure["suspect"] == "llm"
         assert "ran out of memory" in failure["summary"]
         assert "cudaMalloc" in failure["evidence"][0]
-        wait_for(receiver.events, what="the alert")
+        wait_for(lambda: own_events(receiver), what="the alert")
         daemon.cycles(5)
         assert [one["id"] for one in daemon.alerts()] == [failure["id"]]
-        assert len(receiver.events()) == 1
+        assert len(own_events(receiver)) == 1
         assert "`llm` failed to load" in command("status", "--listen", daemon.address).stdout
         assert 'kind="load_failed"' in daemon.metrics()
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, own_events
 from tests.support.models import plain, streaming
 from tests.support.native import preloading
 from tests.support.receiver import Receiver
@@ -74,9 +74,9 @@ def test_the_same_traffic_on_24_10_raises_nothing(tmp_path):
     with watched_traffic(tmp_path) as (_, daemon, traffic, webhook):
         # More streams and more time than it takes to find the leak above.
         wait_for(lambda: traffic.succeeded["stream"] >= 1000, 300, "the streams")
-        status, series = daemon.status(), daemon.series(SERVER)
+        status, series, alerts = daemon.status(), daemon.series(SERVER), daemon.alerts()
 
     assert series["verdict"] not in ("warming_up", "leak")
-    assert [finding for finding in status["findings"] if finding["severity"] != "info"] == []
+    assert alerts == []
     assert "leak" not in [finding["kind"] for finding in status["findings"]]
-    assert webhook.delivered == []
+    assert own_events(webhook) == []

@@ -11,6 +11,7 @@ import urllib3
 from tests.support.waiting import wait_for
 from triton_watchdog.commands.child import Child
 from triton_watchdog.commands.demo.ports import Port
+from triton_watchdog.core.units import format_size
 
 COMMAND = [sys.executable, "-m", "triton_watchdog"]
 
@@ -27,6 +28,17 @@ def command(*arguments, env=None, timeout=120, **options):
     return subprocess.run(
         line, env=environment(env), capture_output=True, text=True, timeout=timeout, **options
     )
+
+
+def is_its_own(finding):
+    """Not about the machine's memory or its /dev/shm, which other tests fill too."""
+    if finding["kind"] == "shm_filling":
+        return f"of {format_size(shutil.disk_usage('/dev/shm').total)}." not in finding["evidence"][0]
+    return finding["id"] != "running_out:host/container" or "other programs" not in finding["summary"]
+
+
+def own_events(receiver):
+    return [event for event in receiver.events() if is_its_own(event["finding"])]
 
 
 class Daemon:
@@ -113,15 +125,8 @@ class Daemon:
         return [one for one in self.status()["findings"] if all(one[key] == wanted[key] for key in wanted)]
 
     def alerts(self):
-        """The findings that a sink would hear of, less those about what the other tests are doing to this machine."""
-        return [
-            one for one in self.findings() if one["severity"] != "info" and not self._is_the_machines(one)
-        ]
-
-    def _is_the_machines(self, finding):
-        if finding["kind"] == "shm_filling":
-            return self.series("host/shm")["limit_bytes"] == shutil.disk_usage("/dev/shm").total
-        return finding["id"] == "running_out:host/container" and "other programs" in finding["summary"]
+        """The findings that a sink would hear of."""
+        return [one for one in self.findings() if one["severity"] != "info" and is_its_own(one)]
 
     def finding(self, kind, timeout=180, **fields):
         """Waits for a finding of this kind whose fields have these values."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, is_its_own
 from tests.support.fake_nvml import FakeGpu, FakeNvml
 from tests.support.models import leaking, plain
 from tests.support.receiver import Receiver
@@ -89,7 +89,8 @@ class Scene(ExitStack):
         for name in HEALTHY:
             assert "leak" not in [event["verdict"] for event in events[name]], name
         findings = [*status["findings"], *(event["finding"] for event in self.webhook.events())]
-        assert {one["series"][0] for one in findings if one["kind"] in ("leak", "running_out")} == {LEAKY}
+        growth = [one for one in findings if one["kind"] in ("leak", "running_out") and is_its_own(one)]
+        assert {one["series"][0] for one in growth} == {LEAKY}
 
     def memory(self):
         status = self.daemon.status()
