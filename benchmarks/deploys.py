@@ -62,7 +62,7 @@ def first_leak(seed, number, *, has_baseline):
     """Minutes from the deploy to the verdict, and the deploy that the finding then names."""
     with closing(Pipeline(ServerSettings(), interval=INTERVAL, confirm_after=CONFIRM_AFTER)) as pipeline:
         if not has_baseline:
-            pipeline.deploys.far_past_their_baseline = tuple
+            pipeline.deploys.standings = tuple
         for seen in observations(np.random.default_rng([seed, number]), KINDS[number % 3]):
             for finding in pipeline.evaluate(seen).findings:
                 if finding.kind == "leak":

@@ -1,5 +1,6 @@
 """What counts as a deploy, and when one is blamed."""
 
+import math
 from contextlib import closing
 from dataclasses import replace
 
@@ -48,6 +49,7 @@ class Server:
         *,
         leaks=0,
         after=0,
+        until=math.inf,
         version="1",
         files="a",
         config=CONFIG,
@@ -60,7 +62,7 @@ class Server:
         for second in range(seconds):
             self.time += 1
             new = 10 * (second % 11 < 7) * (second > 0)
-            served, kept = served + new, kept + new * leaks * (second >= after)
+            served, kept = served + new, kept + new * leaks * (after <= second < until)
             stub = Process(
                 self.stub, 0, "model/m", size * MIB + kept, "m", is_stub=True, start_ticks=self.stub
             )
@@ -123,6 +125,13 @@ def test_the_baseline_outlives_the_watchdog_and_confirms_sooner(tmp_path):
     with closing(Store(tmp_path)) as store, closing(Server(store)) as again:
         again.time, again.stub = server.time, server.stub
         assert blamed(again.serve(29, leaks=4 * LEAK, version="2")) == ("version", "2", "1")
+
+
+@pytest.mark.parametrize(("seconds", "is_a_leak"), [(80, False), (270, True)])
+def test_growth_like_the_last_versions_warm_up_is_no_leak_unless_it_goes_on(server, seconds, is_a_leak):
+    assert "leak" not in [one.kind for one in server.serve(600, leaks=LEAK, until=90).findings]
+    report = server.serve(seconds, leaks=LEAK, version="2")
+    assert ("leak" in [one.kind for one in report.findings]) == is_a_leak
 
 
 def test_a_much_larger_version_is_only_info(server):

@@ -12,7 +12,7 @@ from triton_watchdog.accounting.server import RECYCLE_MARKER
 from triton_watchdog.core.findings import Change, Deploy
 from triton_watchdog.core.observation import ModelConfig
 from triton_watchdog.core.units import MIB
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import SeriesReport, Standing
 from triton_watchdog.triton.model_config import parameters
 
 KEPT = 4  # releases of each model
@@ -63,6 +63,24 @@ class Release:
         expected = each * (end - start)
         return self.grown(along, start, end, on_gpu=on_gpu) / expected if expected >= LEAST_GROWTH else None
 
+    def against(self, old: "Release", *, on_gpu: bool) -> Standing | None:
+        """Its growth over the later half of its requests, against what `old` added at that stage."""
+        served, old_served = (one.curve[-1][_REQUESTS] if one.curve else 0 for one in (self, old))
+        if not 0 < served <= old_served:
+            return None
+        # A release that was first seen in service has only a later stretch to offer.
+        start = max(served / 2 / SLOWER_WARM_UP, old.curve[0][_REQUESTS])
+        allowed = FAR_PAST * max(old.grown(_REQUESTS, start, start + served / 2, on_gpu=on_gpu), 0)
+        grown = self.grown(_REQUESTS, served / 2, served, on_gpu=on_gpu)
+        if grown >= LEAST_GROWTH + allowed:
+            return "far_past"
+        at_last = old.grown(_REQUESTS, old_served / 2, old_served, on_gpu=on_gpu)
+        return (
+            "like_its_warm_up"
+            if 0 < grown < allowed and at_last / old_served < FLAT * grown / served
+            else None
+        )
+
 
 class Deploys:
     def __init__(self, releases: dict[str, list[Release]]) -> None:
@@ -102,20 +120,12 @@ class Deploys:
             return None
         return None if (release.share_shown(leak, on_gpu=on_gpu) or 0) >= SHOWS_IT else release.deploy
 
-    def far_past_their_baseline(self) -> Iterator[tuple[str, bool]]:
-        """The models that still grow long after the last release had stopped, and whether on a GPU."""
-        for model, (*_, old, new) in (
-            (model, kept) for model, kept in self.releases.items() if len(kept) > 1
-        ):
-            served = new.curve[-1][_REQUESTS] if new.curve else 0
-            if not old.curve or old.curve[-1][_REQUESTS] < served:
-                continue
-            # A release that was first seen in service has only a later stretch to offer.
-            start = max(served / 2 / SLOWER_WARM_UP, old.curve[0][_REQUESTS])
-            for on_gpu in (False, True):
-                usual = max(old.grown(_REQUESTS, start, start + served / 2, on_gpu=on_gpu), 0)
-                if new.grown(_REQUESTS, served / 2, served, on_gpu=on_gpu) >= LEAST_GROWTH + FAR_PAST * usual:
-                    yield model, on_gpu
+    def standings(self) -> Iterator[tuple[str, bool, Standing]]:
+        """Each model that its last release says something of, whether that is on a GPU, and what it says."""
+        for model, kept in self.releases.items():
+            for on_gpu in (False, True) if len(kept) > 1 else ():
+                if standing := kept[-1].against(kept[-2], on_gpu=on_gpu):
+                    yield model, on_gpu, standing
 
     def _current(self, model: str, account: Account) -> Release:
         load, kept = account.loads[model], self.releases.setdefault(model, [])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# Of a new release against the last one: it grows far faster, or as that one did before it levelled off.
+Standing = Literal["far_past", "like_its_warm_up"]
 Verdict = Literal["warming_up", "stable", "growing", "retention", "backlog", "leak"]
 WORST_FIRST: tuple[Verdict, ...] = ("leak", "growing", "backlog", "retention", "warming_up", "stable")
 Driver = Literal["requests", "time", "reloads", "failures"]

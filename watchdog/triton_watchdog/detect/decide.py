@@ -32,16 +32,15 @@ def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> Sta
         state = follow_leak(state, seen, tick, in_steps)
         return state if state.verdict == "leak" else _with_verdict(state, past, tick)
     state = _seek_growth(state, past, tick)
-    if tick.is_past_baseline and state.verdict != "leak":
+    if tick.standing == "far_past" and state.verdict != "leak":
         # The last release has shown that the first half holds any warm-up, which then need not be ruled out.
         later = replace(state, started=(state.started + past.now) / 2)
-        later = _seek_growth(
-            later, past, replace(tick, confirm_after=tick.confirm_after * thresholds.PAST_BASELINE)
-        )
+        later = _seek_growth(later, past, tick.hastened(thresholds.PAST_BASELINE))
         state = replace(later, started=state.started) if later.verdict == "leak" else state
     if state.verdict == "leak":
         return state
-    if growth := in_steps or find_under_dips(state, past, tick):
+    growth = in_steps or find_under_dips(state, past, tick)
+    if growth and not _is_warming_up(state, past, tick):
         return _confirmed(state, WithoutDips.of(past) if growth.under_dips else past, growth)
     return _with_verdict(_seek_held_memory(state, past, tick, recent), past, tick)
 
@@ -49,6 +48,11 @@ def next_state(state: State, past: Past, tick: Tick, knows_process: bool) -> Sta
 def _is_young(state: State, past: Past, tick: Tick) -> bool:
     """The detector looks at a young process more often, so that short logs get enough looks."""
     return past.now - state.started < thresholds.YOUNG * tick.confirm_after
+
+
+def _is_warming_up(state: State, past: Past, tick: Tick) -> bool:
+    """Only while it is young, so that no past of the last release can hide a leak for long."""
+    return tick.standing == "like_its_warm_up" and _is_young(state, past, tick)
 
 
 def _confirmed(state: State, past: Past, growth: Growth) -> State:
@@ -84,7 +88,7 @@ def _seek_growth(state: State, past: Past, tick: Tick) -> State:
         """Growth that sets in late is often a surge or a new model, so unless it names one it must last longer."""
         is_late = growth.start - state.started > growth.lasted and growth.cause.suspect is None
         has_lasted = growth.lasted >= tick.confirm_after * (thresholds.LATE_ONSET if is_late else 1)
-        return has_lasted and is_clear(growth, tick.confirm_after)
+        return has_lasted and is_clear(growth, tick.confirm_after) and not _is_warming_up(state, past, tick)
 
     best: tuple[bool, Growth] | None = None
     for growth in sorted(found, key=lambda growth: (not could_confirm(growth), -rank(growth, past.now))):

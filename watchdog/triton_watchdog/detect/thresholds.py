@@ -60,7 +60,7 @@ BETTER_FIT = 1.2  # curves that slow must leave this many times the error of the
 MOST_OF_THE_GROWTH = 0.7  # the share that the line must hold beside such curves
 STEEPER_BEFORE = (1.1, 1.3)  # growth has slowed if it was once this much steeper: without noise, and at most
 LARGEST_STEP = 1 / 6  # of the growth, unless the driver jumped too
-PAST_BASELINE = 1 / 4  # how long growth must last that is far beyond that of the model's last release
+PAST_BASELINE = 4  # growth far beyond that of the model's last release is confirmed this many times sooner
 LATE_ONSET = 2  # how long growth must last if it sets in late and names no model, as a surge does
 
 # The curves of healthy growth, over the whole uptime. Their scales are shares of it.

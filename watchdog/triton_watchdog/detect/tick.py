@@ -1,9 +1,10 @@
 """When the detector runs, and which windows it looks at each time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from triton_watchdog.core.verdicts import Standing
 from triton_watchdog.detect import thresholds
 
 
@@ -15,11 +16,20 @@ class Tick:
     began: float  # the time of the last run
     previous: int
     number: int
-    is_past_baseline: bool = False  # the series grows far beyond its model's last release
+    standing: Standing | None = None  # of the series, against its model's last release
 
     def every(self, ticks: int) -> bool:
         """True once in so many ticks."""
         return self.number // ticks != self.previous // ticks
+
+    def hastened(self, times: int) -> "Tick":
+        """The same run, had `confirm_after` been so many times shorter."""
+        return replace(
+            self,
+            confirm_after=self.confirm_after / times,
+            previous=self.previous * times,
+            number=self.number * times,
+        )
 
     def window_starts(self, started: float, now: float) -> Iterator[float]:
         """Where the windows that are due begin, narrowest first. The widest begins with the process."""

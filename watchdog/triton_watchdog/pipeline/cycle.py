@@ -23,13 +23,13 @@ from triton_watchdog.core.observation import Observation
 from triton_watchdog.core.report import DaemonReport, Room
 from triton_watchdog.core.samples import Sample, Trace
 from triton_watchdog.core.units import DAY
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import SeriesReport, Standing
 from triton_watchdog.core.words import listed
 from triton_watchdog.detect.other_programs import as_another_programs
 from triton_watchdog.explain.check import ServerView
 from triton_watchdog.explain.explainer import Explainer, ExplainerState
 from triton_watchdog.pipeline.counts import Counts, Floors
-from triton_watchdog.pipeline.deploys import deploys_of_leaks, series_of
+from triton_watchdog.pipeline.deploys import deploys_of_leaks, standings_by_series
 from triton_watchdog.pipeline.tracker import MAX_SERIES, SeriesTracker
 from triton_watchdog.probing.heaps import Heaps
 from triton_watchdog.probing.prober import Prober
@@ -129,12 +129,12 @@ class Pipeline:
         self.account = account
         if any(model.signs for model in account.models.values()):
             self._save_account()  # `recycle` reads it
-        suspected: set[str] = set()
+        standings: dict[str, Standing] = {}
         with tracker.faults.caught("following deploys"):
             self.deploys.update(account)
-            suspected = series_of(self.deploys.far_past_their_baseline(), account)
+            standings = standings_by_series(self.deploys, account)
         tracker.observe(
-            self._sample(account), is_down=self.explainer.down_since is not None, suspected=suspected
+            self._sample(account), is_down=self.explainer.down_since is not None, standings=standings
         )
         for name, load in account.loads.items():
             if account.models[name].signs and load.by == "recycle":

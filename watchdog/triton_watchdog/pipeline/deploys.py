@@ -1,21 +1,27 @@
 """Connects deploys, which are a model's, with series, which are a process's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from triton_watchdog.accounting.account import Account
 from triton_watchdog.accounting.deploys import Deploys
 from triton_watchdog.accounting.holders import holder
 from triton_watchdog.core.findings import Deploy
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.observation import SERVER_ROLE
+from triton_watchdog.core.verdicts import SeriesReport, Standing
 
 
-def series_of(models: Iterable[tuple[str, bool]], account: Account) -> set[str]:
-    """Of the processes that hold these models, each on the host or on GPUs."""
-    wanted = {(account.holder(model), on_gpu) for model, on_gpu in models if model in account.loads}
+def standings_by_series(deploys: Deploys, account: Account) -> dict[str, Standing]:
+    """One model's warm-up excuses no growth of a process that it shares with others."""
+    by_holder = {
+        (account.holder(model), on_gpu): standing
+        for model, on_gpu, standing in deploys.standings()
+        if model in account.loads and (standing == "far_past" or account.holder(model) != SERVER_ROLE)
+    }
+    places = {name: holder(name) for name in account.memory.readings if by_holder}
     return {
-        name
-        for name in account.memory.readings
-        if wanted and (holder(name).role, bool(holder(name).gpu)) in wanted
+        name: standing
+        for name, place in places.items()
+        if (standing := by_holder.get((place.role or "", bool(place.gpu))))
     }
 
 

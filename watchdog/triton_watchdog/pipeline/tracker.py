@@ -14,7 +14,7 @@ from triton_watchdog.accounting.loads import MAX_MODELS
 from triton_watchdog.core.faults import Faults
 from triton_watchdog.core.samples import COUNT_SERIES, COUNTERS, Reading, Sample, Trace
 from triton_watchdog.core.units import MINUTE
-from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.core.verdicts import SeriesReport, Standing
 from triton_watchdog.detect.thresholds import TICKS_TO_CONFIRM
 from triton_watchdog.detect.tick import Tick, Ticker
 from triton_watchdog.history import stored_rows
@@ -78,10 +78,12 @@ class SeriesTracker:
         with self._mutex:
             self._history.clock.correct(seconds)
 
-    def observe(self, sample: Sample, *, is_down: bool = False, suspected: Collection[str] = ()) -> None:
+    def observe(
+        self, sample: Sample, *, is_down: bool = False, standings: Mapping[str, Standing] | None = None
+    ) -> None:
         """While Triton `is_down` no series expires, since its last history is what people will look for.
 
-        The `suspected` series grow far beyond their model's last release, and are confirmed sooner.
+        `standings` are by series, against the last release of its model.
         """
         if not math.isfinite(sample.time):
             return
@@ -102,7 +104,7 @@ class SeriesTracker:
                 # What came before an outage is old at once, and a death's chart is yet to be drawn from it.
                 if not (self._is_resuming and tick.number - tick.previous > _TICKS_TO_COARSEN):
                     coarsen_if_due(self._history, tick)
-                self._update_verdicts(tick, sample, is_down, suspected)
+                self._update_verdicts(tick, sample, is_down, standings or {})
             self._is_resuming = False
 
     def note_recycle(self, model: str, time: float) -> None:
@@ -190,14 +192,16 @@ class SeriesTracker:
         self._history.start_at_zero([key for key in rare if key[1] in known])
         return values | rare
 
-    def _update_verdicts(self, tick: Tick, sample: Sample, is_down: bool, suspected: Collection[str]) -> None:
+    def _update_verdicts(
+        self, tick: Tick, sample: Sample, is_down: bool, standings: Mapping[str, Standing]
+    ) -> None:
         ticks = min(tick.number - tick.previous, TICKS_TO_CONFIRM)  # a gap in watching expires nothing
         expired = []
         for name, series in self._series.items():
             seen = self._head.seen[name]
             if not seen.beats_missed:
                 with self.faults.caught(f"detection for {name}"):
-                    own = replace(_tick_for(name, seen, tick), is_past_baseline=name in suspected)
+                    own = replace(_tick_for(name, seen, tick), standing=standings.get(name))
                     series.update_verdict(self._history, own, sample.time)
                 series.events = series.events[-EVENTS_KEPT:]
             seen.beats_missed += 0 if is_down and seen.beats_missed else ticks
