@@ -74,7 +74,8 @@ def main(seed, cases):
     with ProcessPoolExecutor() as pool:
         for has_baseline in (True, False):
             results = list(pool.map(partial(first_leak, seed, has_baseline=has_baseline), range(cases)))
-            leaks, harmless, later = (results[start::3] for start in range(3))
+            # A false alarm on version 1 would otherwise count as a quick verdict on version 2.
+            leaks, harmless, later = ([one for one in results[start::3] if one[0] >= 0] for start in range(3))
             false = sum(minutes < np.inf for minutes, _ in harmless) + sum(
                 minutes < (LATE - DEPLOYED) / MINUTE for minutes, _ in later
             )
@@ -83,7 +84,7 @@ def main(seed, cases):
                 f"median {np.median([one for one, _ in leaks]):.0f} min; "
                 f"named {sum(bool(deploy) for _, deploy in leaks)} of {len(leaks)}; "
                 f"harmless blamed {sum(bool(deploy) for _, deploy in harmless + later)} of {len(harmless + later)}; "
-                f"false alarms {false}"
+                f"false alarms {false}; left out for a false alarm on version 1: {sum(one < 0 for one, _ in results)}"
             )
 
 
