@@ -95,7 +95,8 @@ def livez_comes_before_the_kill(pod):
     with Traffic(pod.node.triton_url, SLOW):
         due = pod.until(lambda: pod.report()["restart_due"], "a restart to be due", 1800)
         pod.until(lambda: pod.restarts()["triton"], "the restart")
-    assert pod.last_end("triton")["exitCode"] == 0, pod.last_end("triton")
+    # It ended by itself, and was not killed. 1 is for the connections that these clients keep open.
+    assert pod.last_end("triton")["exitCode"] in (0, 1), pod.last_end("triton")
     death = pod.until(
         lambda: [one for one in pod.findings("server_died") if "restarted" in one["summary"]], "its return"
     )[0]

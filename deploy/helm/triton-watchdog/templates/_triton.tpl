@@ -40,6 +40,7 @@ livenessProbe:
   periodSeconds: 20
   timeoutSeconds: 10
   failureThreshold: 3
+  terminationGracePeriodSeconds: 60 # longer than Triton's --exit-timeout-secs
 startupProbe: # keeps the liveness probe away while models load
   httpGet: {path: /v2/health/live, port: {{ $values.tritonPort }}}
   periodSeconds: 10
