@@ -76,6 +76,7 @@ def test_the_manual_names_only_flags_that_exist():
     others = {
         "--enable-kserve-frontends",
         "--exit-on-error",
+        "--exit-timeout-secs",
         "--model-namespacing",
         "--http-restricted-api",
         "--load-model",
