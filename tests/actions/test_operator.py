@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -11,6 +12,9 @@ from tests.support.models import ensemble, leaking, plain
 from tests.support.sleep import load_with, served_config
 from tests.support.triton import EXPLICIT, Triton
 from tests.support.waiting import wait_for
+from triton_watchdog.accounting.account import Account
+from triton_watchdog.actions import loop
+from triton_watchdog.actions.control import Control
 from triton_watchdog.core.units import MIB
 
 pytestmark = pytest.mark.e2e
@@ -116,3 +120,27 @@ def test_two_watchdogs_recycle_once_and_no_other_model_is_in_the_way(tmp_path):
             assert sorted(record.model for record in records()) == ["llama3:8b", "rank"]
             assert [record.host_bytes_freed for record in records()] == pytest.approx([2 * GULP] * 2, rel=0.1)
         assert len(gate.calls) == 2
+
+
+def test_its_own_load_that_ends_just_as_it_resumes_is_not_taken_for_someone_elses(tmp_path, monkeypatch):
+    hold = tmp_path / "hold"
+    settings = {"recycle_on_leak": True, "allow_downtime": True, "memory_limit": MIB}
+    with Triton(tmp_path, [held_back("rank", hold, on_request=KEEPS)], args=EXPLICIT) as triton:
+        (old_stub,), served = triton.stub_pids("rank"), Control.served
+        with Bench(tmp_path, triton, **settings) as bench:
+            hold.touch()
+            bench.spring_leak("rank")
+            wait_for(lambda: set(triton.stub_pids("rank")) - {old_stub}, PATIENCE, "the load to begin")
+            shutil.copytree(tmp_path / "state", tmp_path / "resumed/state")  # as a kill would leave it
+
+            def once_it_has_loaded(control, model):
+                hold.unlink(missing_ok=True)
+                wait_for(lambda: triton.index()[model] == "READY", PATIENCE, "the load to end")
+                return served(control, model)
+
+            # A look that straddles the end of a load shows the model as neither loading nor served.
+            monkeypatch.setattr(Account, "in_transition", lambda *_: False)
+            monkeypatch.setattr(Control, "served", once_it_has_loaded)
+            monkeypatch.setattr(loop, "exclusive", lambda *_: nullcontext())  # a kill would free the lock
+            with Bench(tmp_path / "resumed", triton, **settings) as resumed:
+                assert resumed.ended("rank").outcome == "done"

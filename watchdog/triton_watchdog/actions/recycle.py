@@ -93,7 +93,13 @@ def restore(execution: Execution) -> None:
 
     # The old files are gone, and our config would hide an edit of config.pbtxt from the operator's next load.
     config = job.reload_config() if _has_same_files(execution, account) else None
-    if error := execution.control.load(job.model, config, None, account.host.server, stop_if_served):
+    try:
+        error = execution.control.load(job.model, config, None, account.host.server, stop_if_served)
+    except Ended:
+        if job.is_loaded(execution.look()):  # by the load that this job sent before it was interrupted
+            return
+        raise
+    if error:
         raise Ended(Result("failed", error.problem, LOG_FIX, may_still_run=not error.answered))
     execution.update(is_down=False)
     if config is None:
