@@ -104,3 +104,15 @@ def test_three_requests_that_each_keep_something_are_a_pool():
     sent = staircase(120, [10, 14, 18], 1)
     report = replayed(256 * MIB * sent, {"pool": sent, "steady": 5 * seconds(120)})
     assert report.verdict == "retention" and "leak" not in verdicts(report)
+
+
+@pytest.mark.parametrize("kept", [0.4, 0.67, 1])
+@pytest.mark.parametrize("begins", [6, 9, 10])
+def test_what_an_allocator_keeps_after_an_overload_is_no_leak(begins, kept):
+    """For 76 s more requests come than are served. Nothing is freed until the queue is empty."""
+    elapsed = np.maximum(seconds(300) - begins, 0)
+    sent = np.floor(6.4 * np.minimum(elapsed, 76))
+    done = np.minimum(np.floor(3.97 * elapsed), sent)
+    held = sent * MIB / 2 * np.where(done == sent[-1], kept, 1)
+    found = verdicts(replayed(held, {"detect": done}, pending=sent - done))
+    assert "backlog" in found and "leak" not in found

@@ -18,11 +18,21 @@ def bytes_per_queued(past: Past, start: float, recent: Window, known: float | No
 
 
 def explains(past: Past, growth: Growth, each: float | None) -> bool:
-    """Whether the queue holds most of the growth. If it lengthens steadily, no fit can tell it from a clock."""
-    if not each:
-        return False
-    queue = past.window(growth.start).queue
-    return bool(each * (queue.max() - queue[0]) > growth.bytes / 2)
+    """Whether the queue holds most of the growth. If it changes steadily, no fit can tell it from a clock."""
+    window = past.window(growth.start)
+    each = each or _while_it_built_up(past, growth.start, window)
+    return bool(each and each * np.ptp(window.queue) > growth.bytes / 2)
+
+
+def _while_it_built_up(past: Past, start: float, window: Window) -> float | None:
+    """Of a queue that has drained, if most requests were served under it. An allocator may keep what it held."""
+    peak = float(window.time[window.queue.argmax()])
+    if window.queue.max() < thresholds.QUEUE or peak <= start:
+        return None
+    served = changes(window.requests.last.sum(axis=1))
+    if served[window.queue >= thresholds.QUEUE].sum() <= served.sum() / 2:
+        return None
+    return _fit(past.window(start, (peak - start) / thresholds.QUEUE_BINS), until=peak)
 
 
 def is_stalled(past: Past, confirm_after: float) -> bool:
@@ -44,8 +54,8 @@ def never_drains(past: Past, confirm_after: float) -> bool:
     )
 
 
-def _fit(window: Window) -> float | None:
-    known = ~np.isnan(window.pending)
+def _fit(window: Window, until: float = np.inf) -> float | None:
+    known = ~np.isnan(window.pending) & (window.time <= until)
     if np.count_nonzero(known) < thresholds.QUEUE_BINS / 2:
         return None
     pending, held = window.pending[known], window.mean[known]
