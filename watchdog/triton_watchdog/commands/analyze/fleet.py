@@ -94,7 +94,9 @@ def _analyze_pods(
     failures = 0
     try:
         progress(0, len(pods))
-        for done, result in enumerate(pool.map(functools.partial(_analyze_pod, settings, window), pods), 1):
+        # Not `map`, which cancels what is left: a pool whose workers end then trips over those futures.
+        for done, future in enumerate([pool.submit(_analyze_pod, settings, window, pod) for pod in pods], 1):
+            result = future.result()
             failures = failures + 1 if result.error else 0
             if failures == FAILURES_TO_GIVE_UP:
                 raise UserError(f"gave up after {done} of {len(pods)} pods: {result.error}")
@@ -103,9 +105,9 @@ def _analyze_pods(
     except BrokenExecutor:
         raise UserError("a worker process was killed; lower --concurrency, or raise --step") from None
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
         for worker in multiprocessing.active_children():  # one may be waiting for a slow reply
             worker.terminate()
+        pool.shutdown()  # unless it is waited for, its thread races with Python's exit and prints a traceback
 
 
 def _analyze_pod(settings: AnalyzeSettings, window: Window, pod: Pod) -> _PodResult:
