@@ -2,6 +2,9 @@
 
 import json
 import re
+import signal
+import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import urllib3
 
 from tests.support.analyze import analyze
 from tests.support.answering import server
+from tests.support.daemon import COMMAND
 from tests.support.prometheus import DAY, GIB, HOUR, MIB, Workload, backfill, serving
 from triton_watchdog.config.analyze import AnalyzeSettings
 from triton_watchdog.readers.prometheus.client import Prometheus, Window
@@ -220,3 +224,26 @@ def test_more_than_11000_points_come_in_pages(url):
     window = Window(END, 5, 25_001)
     (result,) = Prometheus(AnalyzeSettings(prometheus=url)).range("vector(time())", window)
     np.testing.assert_array_equal(result.values, window.times)
+
+
+def test_an_interrupt_ends_it_quietly_while_its_workers_wait_for_replies(url):
+    waiting, over = threading.Event(), threading.Event()
+
+    def answer(fields, _):
+        if "step" in fields and REPLICAS[0] in fields["query"]:
+            waiting.set()
+            over.wait()
+        route = "series" if "match[]" in fields else "query_range" if "step" in fields else "query"
+        reply = urllib3.request("GET", f"{url}/api/v1/{route}", fields=fields)
+        return reply.status, reply.json()
+
+    with server(answer) as address:
+        flags = ["--prometheus", address, "--until", str(END), "--prometheus-timeout", "1h"]
+        line = ["env", "--default-signal=INT", *COMMAND, "analyze", *flags]  # a script's `&` makes it ignored
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert waiting.wait(120)
+                process.send_signal(signal.SIGINT)
+                assert "Traceback" not in process.communicate(timeout=120)[1] and process.returncode
+            finally:
+                over.set()
