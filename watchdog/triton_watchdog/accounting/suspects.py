@@ -1,10 +1,13 @@
 """Names the model behind growth in a shared process, where request counts alone cannot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from triton_watchdog.accounting.charges import LOADS, Charge, by_models
+from triton_watchdog.core.diagnosis import Diagnosis
+from triton_watchdog.core.observation import ModelConfig
 from triton_watchdog.core.verdicts import SeriesReport
+from triton_watchdog.triton.model_config import backend_library, is_ensemble
 
 DOMINANT, MINOR = 0.75, 0.1  # shares of the growth: to be the suspect, and to be worth a mention
 
@@ -32,3 +35,21 @@ def with_suspect(series: SeriesReport, stack: Sequence[Charge]) -> SeriesReport:
     return replace(
         series, suspect=None, candidates=tuple(dict.fromkeys(model for models in named for model in models))
     )
+
+
+def narrowed_by_stack(
+    series: SeriesReport, diagnosis: Diagnosis | None, config_of: Callable[[str], ModelConfig]
+) -> SeriesReport:
+    """Keeps the candidates whose backend allocated the growth. Threads do not tell quick models apart."""
+    is_open = series.verdict in ("leak", "growing") and not series.suspect
+    if not (is_open and diagnosis and diagnosis.allocated_share >= DOMINANT):
+        return series
+    configs = {model: config_of(model) for model in series.candidates}
+    if not all(configs.values()):  # an unloaded model could be of any backend
+        return series
+    kept = tuple(
+        model
+        for model, config in configs.items()
+        if not is_ensemble(config) and backend_library(config) in diagnosis.libraries
+    )
+    return replace(series, suspect=kept[0] if len(kept) == 1 else None, candidates=kept or series.candidates)

@@ -40,7 +40,7 @@ class Diagnosis:
     problem: str | None = None  # a sentence on why the probe could not look
     package: Package | None = None
     is_sure: bool = True  # of the line and the package; otherwise they are only a guess
-    libraries: tuple[str, ...] = ()  # on the stack of that line's allocations, innermost first
+    libraries: tuple[str, ...] = ()  # on the stack of the allocations, innermost first
     allocated_by: tuple[Frame, ...] = ()  # from here on, from the heap sampler
     allocated_bytes: int = 0  # what that stack holds
     allocated_share: float = 0  # of the live bytes that were looked at

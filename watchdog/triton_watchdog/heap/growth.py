@@ -67,6 +67,7 @@ def holding(blocks: Iterable[Block]) -> Diagnosis | None:
     held = behind[frames[lead]]
     return Diagnosis(
         "native",
+        libraries=tuple(dict.fromkeys(frame.library for frame in frames if behind[frame] >= COMMON * held)),
         allocated_by=frames[lead:][:MOST_FRAMES],
         allocated_bytes=held,
         allocated_share=held / by_stack.total(),

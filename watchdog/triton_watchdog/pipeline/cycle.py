@@ -11,7 +11,7 @@ from triton_watchdog.accounting.limits import of_series
 from triton_watchdog.accounting.loads import Load
 from triton_watchdog.accounting.ownership import others_totals
 from triton_watchdog.accounting.saved import LOADS_KEY, Totals, restored_models, totals_of
-from triton_watchdog.accounting.suspects import with_suspect
+from triton_watchdog.accounting.suspects import narrowed_by_stack, with_suspect
 from triton_watchdog.accounting.time_left import with_time_left, without_time_left
 from triton_watchdog.config.probe import ProbeSettings
 from triton_watchdog.config.server import ServerSettings
@@ -140,14 +140,14 @@ class Pipeline:
             if account.models[name].signs and load.by == "recycle":
                 tracker.note_recycle(name, load.not_before or seen.time)
         timed = with_time_left(tracker.reports(), account.memory.limits)
+        with tracker.faults.caught("reading the heap sampler's tables"):
+            self.heaps.update(account, timed, tracker.trace)
         series = self._attributed(timed)
         blamed, on_trial = deploys_of_leaks(series, self.deploys)
         series = self._series = tuple(
             without_time_left(one) if one.name in on_trial else one for one in series
         )
         self.prober.update(account, series)
-        with tracker.faults.caught("reading the heap sampler's tables"):
-            self.heaps.update(account, series, tracker.trace)
         view = ServerView(
             account=account,
             series=series,
@@ -228,11 +228,14 @@ class Pipeline:
 
     def _attributed(self, series: Sequence[SeriesReport]) -> tuple[SeriesReport, ...]:
         not_tritons, stacks = others_totals(series, self.account.memory.ownership), self._costs.state.stacks
+        diagnoses = self.diagnoses
+
+        def with_its_model(one: SeriesReport) -> SeriesReport:
+            charged = with_suspect(_with_retained(one, self.account), stacks.get(one.name, ()))
+            return narrowed_by_stack(charged, diagnoses.get(one.name), self.account.config)
+
         return tuple(
-            as_another_programs(one)
-            if one.name in not_tritons
-            else with_suspect(_with_retained(one, self.account), stacks.get(one.name, ()))
-            for one in series
+            as_another_programs(one) if one.name in not_tritons else with_its_model(one) for one in series
         )
 
 

@@ -24,6 +24,14 @@ def backend(config: ModelConfig) -> str:
     return str(config.get("backend") or _BACKENDS.get(str(config.get("platform")), ""))
 
 
+def backend_library(config: ModelConfig) -> str:
+    """The file whose code runs the model's requests in the server."""
+    runtime = str(config.get("runtime", ""))
+    if runtime.endswith(".so"):
+        return runtime
+    return f"libtriton_{backend(config) if lives_in_server(config) else 'python'}.so"
+
+
 def llm_engine(config: ModelConfig) -> str | None:
     """`llmapi` is TensorRT-LLM's successor: a Python model that claims the CPU, and is known by its inputs."""
     if backend(config) in ("tensorrtllm", "vllm"):
