@@ -47,7 +47,7 @@ def main(figures: tuple[str, ...], seconds: int, step: float) -> None:
     """What the watchdog costs. Without FIGURES it measures all, in about 20 minutes. Keep the machine quiet."""
     wanted = set(figures or FIGURES)
     if wanted & {"exporter", "rss-small"} and not shutil.which(live.EXPORTER):
-        raise click.ClickException(f"{live.EXPORTER} is not installed")
+        raise click.ClickException(f"{live.EXPORTER} is not installed: Debian has a package of that name")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
     logs.configure("error")
     start, rows = time.monotonic(), {}

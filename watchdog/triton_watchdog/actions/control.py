@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import structlog
-from tritonclient.utils import InferenceServerException
 
 from triton_watchdog.actions.job import Served
 from triton_watchdog.config.daemon import Settings
@@ -103,6 +102,8 @@ class Control:
                 call()
             self.seconds_taken = time.monotonic() - began
         except Exception as error:
+            from tritonclient.utils import InferenceServerException  # 2 MiB that watching does not need
+
             status = error.status() if isinstance(error, InferenceServerException) else None  # from gRPC
             is_late = isinstance(error, HttpError) and error.kind == "timeout"
             if is_late or status == "StatusCode.DEADLINE_EXCEEDED":

@@ -22,7 +22,7 @@ class GrpcPort:
     tls: bool
 
     def connect(self, settings: Settings) -> Any:
-        from tritonclient.grpc import InferenceServerClient  # 10 MiB that only a recycle needs
+        from tritonclient.grpc import InferenceServerClient  # 12 MiB that only a recycle needs
 
         return InferenceServerClient(
             self.address,
