@@ -81,6 +81,9 @@ def test_arrays_can_be_resized_in_place_during_diagnoses(tmp_path):
             "self.kept.append(np.ones(50))\ny = np.ones(64)\ngrow(y, 128)",
             module="grow = np.ndarray.resize",
         ),
+        Model(
+            "by_name", "self.kept.append(np.ones(50))\ny = np.ones(64)\ngetattr(type(y), 'resize')(y, 128)"
+        ),
     ]
     with (
         ProbedTriton(tmp_path, models) as triton,

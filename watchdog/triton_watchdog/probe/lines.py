@@ -47,6 +47,8 @@ def _may_resize_an_array(frame: Any) -> bool:
         return False
     if (array := loaded("numpy", "ndarray")) and sys.getrefcount(vars(array).get("resize")) > 2:
         return True  # something besides its class refers to the method, so it may be called by any name
+    if "getattr" in frame.f_code.co_names and "resize" in frame.f_code.co_consts:
+        return True
     owners = _owners_of_resize(frame.f_code) if "resize" in frame.f_code.co_names else ()
     return not all(namespace(frame.f_globals.get(name)) for name in owners)
 
